@@ -4,16 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from guardband.analysis.learn import learn, learn_from_data, learn_from_simulator
-    from guardband.analysis.learn_thermostat import learn_thermostat
-    from guardband.budget.problem import Budget, Problem
-    from guardband.budget.solution import Solution
-    from guardband.control.build import build_controller
-    from guardband.control.controller import Controller
+    from guardband.build import build_controller
     from guardband.control.decision import Branch, Decision
+    from guardband.controller import Controller
     from guardband.errors import InputError
+    from guardband.policy.learning.files import to_policy, write_policy
+    from guardband.policy.learning.learn import learn, learn_from_data, learn_from_simulator
+    from guardband.policy.learning.thermostat import learn_thermostat
+    from guardband.policy.problem import Budget, Problem
+    from guardband.policy.solution import Solution
     from guardband.runlog.arrays import load_log
     from guardband.scenario import load_scenario
+    from guardband.verify import VerifyOptions, verify_scenario
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "InputError",
     "Problem",
     "Solution",
+    "VerifyOptions",
     "build_controller",
     "learn",
     "learn_from_data",
@@ -31,24 +34,31 @@ __all__ = [
     "learn_thermostat",
     "load_log",
     "load_scenario",
+    "to_policy",
+    "verify_scenario",
+    "write_policy",
 ]
 
 # Lazy, so that the bridge and `--help` load neither numpy nor scipy.
 _HOMES = {
     "Branch": "control.decision",
-    "Budget": "budget.problem",
-    "Controller": "control.controller",
+    "Budget": "policy.problem",
+    "Controller": "controller",
     "Decision": "control.decision",
     "InputError": "errors",
-    "Problem": "budget.problem",
-    "Solution": "budget.solution",
-    "build_controller": "control.build",
-    "learn": "analysis.learn",
-    "learn_from_data": "analysis.learn",
-    "learn_from_simulator": "analysis.learn",
-    "learn_thermostat": "analysis.learn_thermostat",
+    "Problem": "policy.problem",
+    "Solution": "policy.solution",
+    "VerifyOptions": "verify",
+    "build_controller": "build",
+    "learn": "policy.learning.learn",
+    "learn_from_data": "policy.learning.learn",
+    "learn_from_simulator": "policy.learning.learn",
+    "learn_thermostat": "policy.learning.thermostat",
     "load_log": "runlog.arrays",
     "load_scenario": "scenario",
+    "to_policy": "policy.learning.files",
+    "verify_scenario": "verify",
+    "write_policy": "policy.learning.files",
 }
 
 

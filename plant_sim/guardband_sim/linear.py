@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.linalg import expm
 
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array, model_arrays
+from guardband.scenario.arrays import model_arrays
 from guardband_sim.physics import Physics
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 from guardband.scenario.simulation import MotorParameters
 from guardband_sim.physics import Physics, substeps
 

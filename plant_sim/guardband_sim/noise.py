@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 # Small draws are made this many numbers at a time, since each call to numpy has a fixed cost.
 _BLOCK = 8192

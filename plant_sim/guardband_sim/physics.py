@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 # Past this the steps grow longer instead, so that a very slow rate cannot stall the plant.
 _MAX_SUBSTEPS = 1000

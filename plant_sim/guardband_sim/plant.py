@@ -7,8 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array, ModelArrays, model_arrays, signal_row
+from guardband.scenario.arrays import ModelArrays, model_arrays, signal_row
 from guardband_sim.noise import Noise
 from guardband_sim.physics import Physics
 from guardband_sim.wiring import wire

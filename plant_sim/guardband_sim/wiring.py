@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from guardband.errors import InputError
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array, signal_row
+from guardband.scenario.arrays import signal_row
 from guardband.scenario.stages import stages
 from guardband.scenario.table import unknown
 from guardband_sim.physics import Physics

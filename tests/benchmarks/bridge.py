@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 from pymodbus.client import ModbusSerialClient
 
-from guardband.analysis.confidence import RunningRates
+from guardband.confidence import RunningRates
 from guardband.scenario import scenario_from_dict
 from guardband.scenario.limits import scenario_limits
 from guardband_bridge.assembly import assemble

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.analysis.identify.plants import Case, lags, single, write_csv
 from tests.benchmarks.harness import Row, duration, interleave
+from tests.identify.plants import Case, lags, single, write_csv
 from tests.support import GUARDBAND
 
 # ARMAX is prediction error with a noise model, as ours is, and N4SID is SIPPY's quickest method.

@@ -13,23 +13,23 @@ from unittest import mock
 
 import numpy as np
 
-from guardband.analysis import learn as api
-from guardband.analysis.learn_files import read_thermostat
-from guardband.analysis.learn_thermostat import learn_thermostat
-from guardband.budget.bounds import Refinement
-from guardband.budget.chain import Chain
-from guardband.budget.paper import Sizes, screen
 from guardband.examples import example_path
+from guardband.policy.learning import learn as api
+from guardband.policy.learning.files import read_thermostat
+from guardband.policy.learning.thermostat import learn_thermostat
+from guardband.policy.solver.bounds import Refinement
+from guardband.policy.solver.chain import Chain
+from guardband.policy.solver.paper import Sizes, screen
 from tests.benchmarks.harness import Row, duration, interleave
-from tests.budget.problems import CASES, EXPECTED, case, garnet, tcl, value
-from tests.budget.rooms import hysteresis_recording, run_room
+from tests.policy.problems import CASES, EXPECTED, case, garnet, tcl, value
+from tests.policy.rooms import hysteresis_recording, run_room
 from tests.support import GUARDBAND
 
 AT_SCALE = """
 import resource, time
 time.monotonic = time.process_time
-from guardband.analysis.learn import learn
-from tests.budget.problems import garnet
+from guardband.policy.learning.learn import learn
+from tests.policy.problems import garnet
 seen = []
 def note(progress):
     seen.append((time.process_time(), progress.value))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from guardband.analysis.confidence import RunningRates
+from guardband.confidence import RunningRates
 from guardband.scenario.limits import scenario_limits
 from tests.bridge.helpers import Rehearsal
 from tests.bridge.loops import LOOPS

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from guardband.analysis.replay import replay
+from guardband.replay.recompute import replay
 from guardband.runlog.reader import open_log
 from tests.campaign.judge import SAFE_WITHIN_S, Findings
 from tests.campaign.rigs import BridgeRig, SimulatorRig

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from guardband import Controller
-from guardband.control.build import build_controller
+from guardband.build import build_controller
 from guardband.examples import examples
 from guardband.scenario import load_scenario
 from tests.support import SCENARIOS, guardband

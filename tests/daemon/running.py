@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import tomli_w
 
-from guardband.control.build import build_controller
+from guardband.build import build_controller
 from guardband.daemon.loop import Options, run_daemon
 from guardband.link.endpoints import ipc_path, is_listening, named_endpoint
 from guardband.link.operator import send_order

@@ -7,14 +7,14 @@ import tomllib
 import numpy as np
 import pytest
 
-from guardband.analysis.identify.building import build_scenario
-from guardband.analysis.identify.goals import Goals
-from guardband.analysis.identify.model import identify
-from guardband.analysis.identify.recording import Columns, read_recording
-from guardband.analysis.identify.rig import carried_over
 from guardband.daemon.record import Experiment
 from guardband.daemon.record_plan import plan_test
 from guardband.errors import InputError
+from guardband.identify.building import build_scenario
+from guardband.identify.goals import Goals
+from guardband.identify.model import identify
+from guardband.identify.recording import Columns, read_recording
+from guardband.identify.rig import carried_over
 from guardband.runlog.arrays import load_log
 from guardband.scenario import load_scenario, scenario_from_dict
 from guardband_sim import build_plant

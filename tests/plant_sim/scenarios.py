@@ -4,8 +4,8 @@ from importlib import resources
 
 import numpy as np
 
-from guardband.analysis.verify.sweep import with_values
 from guardband.scenario import load_scenario, scenario_from_dict
+from guardband.verify.sweep import with_values
 
 EXAMPLES = resources.files("guardband.examples")
 

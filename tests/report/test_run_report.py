@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from guardband.analysis.summary import summarise
 from guardband.errors import InputError
+from guardband.replay.summary import summarise
 from guardband.report.page import write_page
 from guardband.report.run import write_report
 from guardband.report.words import percent, span
@@ -58,7 +58,7 @@ def test_in_a_browser_the_verdict_leads_names_stay_text_and_plots_zoom_together(
 
 
 def test_thinning_hides_no_violation_however_small(tmp_path, monkeypatch):
-    monkeypatch.setattr("guardband.analysis.summary.MAX_BUCKETS", 50)
+    monkeypatch.setattr("guardband.replay.summary.MAX_BUCKETS", 50)
 
     def only_two(record):
         if record["type"] == "step":

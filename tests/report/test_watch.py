@@ -10,8 +10,8 @@ import tomli_w
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from guardband.analysis.live import Live
 from guardband.link.children import Children
+from guardband.replay.live import Live
 from guardband.report.metrics import LiveMetrics
 from guardband.runlog.records import Step, encode
 from guardband.scenario import scenario_to_dict, with_limit

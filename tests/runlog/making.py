@@ -6,7 +6,7 @@ import json
 from mcap.reader import make_reader
 from mcap.writer import Writer
 
-from guardband.control.build import build_controller
+from guardband.build import build_controller
 from guardband.runlog.writer import LogWriter
 from guardband.scenario import load_scenario, scenario_from_dict, scenario_to_dict
 from guardband_sim import build_plant

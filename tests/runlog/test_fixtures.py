@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from guardband import __version__
-from guardband.analysis.replay import replay
-from guardband.analysis.summary import summarise
-from guardband.control.build import build_controller
+from guardband.build import build_controller
+from guardband.replay.recompute import replay
+from guardband.replay.summary import summarise
 from guardband.report.run import report_parts
 from guardband.runlog.arrays import load_log
 from guardband.runlog.reader import open_log

@@ -9,11 +9,11 @@ from mcap.data_stream import RecordBuilder
 from mcap.records import Chunk, Header
 from mcap.writer import MCAP0_MAGIC, CompressionType, Writer
 
-from guardband.analysis.export import export_steps
-from guardband.analysis.playback import Playback
-from guardband.analysis.replay import replay
-from guardband.analysis.summary import summarise
 from guardband.errors import InputError
+from guardband.replay.export import export_steps
+from guardband.replay.playback import Playback
+from guardband.replay.recompute import replay
+from guardband.replay.summary import summarise
 from guardband.report.run import report_parts
 from guardband.runlog import arrays, naming
 from guardband.runlog.arrays import load_log

@@ -13,8 +13,8 @@ import pytest
 from mcap.reader import NonSeekingReader, make_reader
 
 from guardband import __version__
-from guardband.analysis.replay import replay
 from guardband.errors import InputError
+from guardband.replay.recompute import replay
 from guardband.runlog import naming, sink, writer
 from guardband.runlog.arrays import load_log
 from guardband.runlog.reader import open_log

@@ -43,7 +43,7 @@ def command(
 
 
 def _report(log: Path, *, to_stderr: bool) -> Path:
-    from guardband.analysis.summary import summarise
+    from guardband.replay.summary import summarise
     from guardband.report.run import write_report
     from guardband.report.terminal import print_summary
     from guardband.runlog.reader import open_log

@@ -12,8 +12,8 @@ _WIDEST_MATRIX = 6
 
 def command(scenario: ScenarioArgument, as_json: JsonOption = False) -> None:
     """Run the offline stage, and show the gains, the poles and each limit's back-off."""
-    from guardband.control.controller import Controller
     from guardband.control.description import describe
+    from guardband.controller import Controller
 
     controller = Controller.from_file(scenario_path(scenario))
     result = describe(controller.scenario, controller.design)

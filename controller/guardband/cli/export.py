@@ -38,7 +38,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Write a log as CSV, one row a step."""
-    from guardband.analysis.export import export_events, export_steps
+    from guardband.replay.export import export_events, export_steps
     from guardband.runlog.reader import open_log
 
     check_window(start_s, end_s)

@@ -11,7 +11,7 @@ from guardband.cli.verify import ClusterOption, JobsOption, SeedOption, StepsOpt
 from guardband.errors import InputError
 
 if TYPE_CHECKING:
-    from guardband.analysis.verify.sweep import Sweep
+    from guardband.verify.sweep import Sweep
 
 command = typer.Typer(
     help="Redraw the paper's figures, or map violation against risk and penalty.",
@@ -36,12 +36,12 @@ def paper(
         if any(context.params[str(each.name)] != each.default for each in context.command.params):
             raise InputError("figures: expected the options after `map`, not before it")
         return
-    from guardband.analysis.verify import Options
-    from guardband.analysis.verify.paper import STEPS, figure_points
     from guardband.report.figures import write_paper_page
     from guardband.report.verify_progress import verify_points
+    from guardband.verify import VerifyOptions
+    from guardband.verify.paper import STEPS, figure_points
 
-    options = Options(runs, STEPS, seed, judge="long-run", trace=True, advise=False)
+    options = VerifyOptions(runs, STEPS, seed, judge="long-run", trace=True, advise=False)
     done = verify_points(figure_points(penalty, seed), options, console(stderr=True))
     _finish(done, output, json, lambda: write_paper_page(output, done, penalty))
 
@@ -63,15 +63,17 @@ def violation_map(
     json: JsonOption = False,
 ) -> None:
     """Map the paper's law's violations against risk and λ, beside the default law's."""
-    from guardband.analysis.verify import Options
-    from guardband.analysis.verify.paper import STEPS, map_points, paper_scenario
     from guardband.report.figures import write_map_page
     from guardband.report.verify_progress import verify_points
     from guardband.scenario import load_scenario
+    from guardband.verify import VerifyOptions
+    from guardband.verify.paper import STEPS, map_points, paper_scenario
 
     if scenario is None and steps is None:
         steps = STEPS
-    options = Options(runs, steps, seed, judge="long-run", jobs=jobs, cluster=cluster, advise=False)
+    options = VerifyOptions(
+        runs, steps, seed, judge="long-run", jobs=jobs, cluster=cluster, advise=False
+    )
     base = load_scenario(scenario_path(scenario)) if scenario else paper_scenario()
     done = verify_points(map_points(base, risks, penalties), options, console(stderr=True))
     _finish(done, output, json, lambda: write_map_page(output, done))
@@ -81,8 +83,8 @@ def violation_map(
 
 def _finish(done: "Sweep", output: Path, json: bool, write_page: Callable[[], None]) -> None:
     """The figures come first, so that a page that cannot be written does not lose them."""
-    from guardband.analysis.verify.sweep import sweep_to_dict
     from guardband.report.verify_text import print_sweep
+    from guardband.verify.sweep import sweep_to_dict
 
     if json:
         print_json({"page": output, **sweep_to_dict(done)})

@@ -55,11 +55,11 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Run daemon, bridge and emulated devices together, and pass or fail. Opens no real port."""
-    from guardband.analysis.hil.junit import junit_xml
-    from guardband.analysis.hil.stand import Stand
-    from guardband.analysis.hil.trial import Criteria, judge
-    from guardband.control.build import build_controller
+    from guardband.build import build_controller
     from guardband.daemon.loop import Options, run_daemon
+    from guardband.hil.junit import junit_xml
+    from guardband.hil.stand import Stand
+    from guardband.hil.trial import Criteria, judge
     from guardband.link.children import Children
     from guardband.link.process import printable
     from guardband.scenario import load_scenario

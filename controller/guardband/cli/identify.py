@@ -72,12 +72,12 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Fit a model and its noise to a recording, and write a scenario that runs as it stands."""
-    from guardband.analysis.identify import findings
-    from guardband.analysis.identify.building import build_scenario
-    from guardband.analysis.identify.goals import Goals
-    from guardband.analysis.identify.model import identify
-    from guardband.analysis.identify.recording import Columns, read_recording
-    from guardband.analysis.identify.writing import scenario_text
+    from guardband.identify import findings
+    from guardband.identify.building import build_scenario
+    from guardband.identify.goals import Goals
+    from guardband.identify.model import identify
+    from guardband.identify.recording import Columns, read_recording
+    from guardband.identify.writing import scenario_text
     from guardband.report.identify import print_fit, sentences, summary, write_fit_page
 
     goals = Goals(

@@ -11,7 +11,7 @@ import typer
 from guardband.cli.common import JsonOption, console, print_json
 
 if TYPE_CHECKING:
-    from guardband.budget.solution import Progress
+    from guardband.policy.solution import Progress
 
 _PAPER = "The paper's method"
 
@@ -55,8 +55,8 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Find the best policy under a chance constraint on cumulative cost."""
-    from guardband.analysis.learn_files import check_destination, write_policy
-    from guardband.analysis.learn_job import read_job, simulated_costs
+    from guardband.policy.learning.files import check_destination, write_policy
+    from guardband.policy.learning.job import read_job, simulated_costs
     from guardband.report import policy as report
 
     job = read_job(problem, data)

@@ -18,8 +18,8 @@ def command(
     alone: AloneOption = False,
 ) -> None:
     """Play a log back as a plant to a live daemon, whose commands change nothing."""
-    from guardband.analysis.playback import Playback
     from guardband.link.server import serve
+    from guardband.replay.playback import Playback
     from guardband.runlog.reader import open_log
 
     if not 1e-6 <= speed <= 1e9:

@@ -12,7 +12,7 @@ from guardband.cli.log_options import AloneOption, LogsArgument
 from guardband.errors import InputError
 
 if TYPE_CHECKING:
-    from guardband.analysis.replay import Replay
+    from guardband.replay.recompute import Replay
     from guardband.runlog.reader import Log
     from guardband.scenario import Scenario
 
@@ -37,7 +37,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Recompute every decision in a log. Exits 1 if any differs."""
-    from guardband.analysis.replay import replay, require_decisions
+    from guardband.replay.recompute import replay, require_decisions
     from guardband.runlog.reader import open_log
     from guardband.scenario import load_scenario
 
@@ -52,7 +52,7 @@ def command(
     elif resimulate:
         result = _resimulate(log, load_scenario(scenario), new_log, as_json)
     else:
-        from guardband.analysis.whatif import compare_decisions
+        from guardband.replay.whatif import compare_decisions
 
         result = _show(compare_decisions(log, load_scenario(scenario)), "decisions", as_json)
     raise typer.Exit(1 if result.mismatches else 0)
@@ -69,8 +69,8 @@ def _show(result: "Replay", shows: str, as_json: bool, **more: object) -> "Repla
 
 
 def _resimulate(log: "Log", other: "Scenario", new_log: Path | None, as_json: bool) -> "Replay":
-    from guardband.analysis.summary import summarise
-    from guardband.analysis.whatif import resimulate
+    from guardband.replay.summary import summarise
+    from guardband.replay.whatif import resimulate
     from guardband.report.terminal import print_limits
     from guardband.runlog.reader import open_log
 

@@ -26,7 +26,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Write a log's report as one HTML file that needs no network."""
-    from guardband.analysis.summary import summarise
+    from guardband.replay.summary import summarise
     from guardband.report.run import write_report
     from guardband.report.run_words import conclusion
     from guardband.report.terminal import print_summary

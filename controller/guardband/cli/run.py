@@ -67,7 +67,7 @@ def command(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
 
-    from guardband.control.build import build_controller
+    from guardband.build import build_controller
     from guardband.daemon.loop import Options, run_daemon
     from guardband.link.process import printable, set_realtime
     from guardband.runlog.writer import Rotation

@@ -62,15 +62,15 @@ def command(
     json: JsonOption = False,
 ) -> None:
     """Check the risk by Monte Carlo, through the same step as the daemon. Exits 1 if violated."""
-    from guardband.analysis.confidence import overall
-    from guardband.analysis.verify import Options
-    from guardband.analysis.verify.sweep import sweep_points, sweep_to_dict
+    from guardband.confidence import overall
     from guardband.report import verify as pages
     from guardband.report.verify_progress import verify_points
     from guardband.report.verify_text import print_result, print_sweep, print_verdict
     from guardband.scenario import load_scenario
+    from guardband.verify import VerifyOptions
+    from guardband.verify.sweep import sweep_points, sweep_to_dict
 
-    options = Options(
+    options = VerifyOptions(
         runs=runs,
         steps=steps,
         seed=seed,

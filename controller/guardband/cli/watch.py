@@ -25,8 +25,8 @@ def command(
     if not 0 < window <= 1e9:
         raise InputError(f"--window: expected a time above 0 s, got {window:g}")
     with stop_on_signals() as stop:
-        from guardband.analysis.live import Live
         from guardband.link.telemetry import Subscriber
+        from guardband.replay.live import Live
         from guardband.report.watch import Viewer
 
         with Viewer(Live(window), port) as viewer, Subscriber(daemon, keys) as subscriber:

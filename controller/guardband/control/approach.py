@@ -9,8 +9,8 @@ from guardband.control.problem import Problem
 from guardband.design.feedback import best_feedback
 from guardband.design.offline import Design
 from guardband.design.shares import share_risk
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array
 
 # When rest is weighed against the way there, a run is taken to last this many horizons.
 _RUN_LENGTH = 10

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guardband.control.tracker import BLOCK
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 # Violations come in bursts. A surplus of so many bursts is put down to chance, and each further one
 # widens the margin by so many standard deviations, until the rate is this share of the risk.

@@ -8,7 +8,7 @@ import numpy as np
 
 from guardband.control.goal import Goal
 from guardband.design.spread import Spread, opposed_pairs
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 # A softer level must fit with this much to spare, so that levels do not flicker.
 _SPARE = 1.1

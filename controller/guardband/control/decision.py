@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import Protocol
 
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 
 class Branch(IntEnum):

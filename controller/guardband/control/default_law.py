@@ -21,7 +21,7 @@ from guardband.control.problem import Problem
 from guardband.control.recovery import Recovery
 from guardband.control.suspicion import GATE
 from guardband.control.tracker import BLOCK
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 
 class DefaultLaw(Law):

@@ -7,8 +7,8 @@ import numpy as np
 from guardband.control.runs import Runs
 from guardband.design.linear import lyapunov, spectral_radius, variances
 from guardband.design.offline import Design
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array
 
 
 def describe(scenario: Scenario, design: Design) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from guardband.control.goal import Goal
 from guardband.design.linear import powers, variances
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 # How far e may carry a limit's signal, in standard deviations, and still pass for noise.
 _NOISE_LIKE = 4.5

@@ -15,8 +15,8 @@ from guardband.control.layout import Layout
 from guardband.control.suspicion import Suspicion, median
 from guardband.design.kalman import Correction, correction
 from guardband.design.offline import Design
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array
 from guardband.scenario.checks import MAX_MAGNITUDE
 
 _MOST_LATE_STEPS = 200

@@ -7,8 +7,9 @@ from guardband.control.suspicion import GATE, median
 from guardband.design.kalman import correction
 from guardband.design.offline import Design
 from guardband.design.steady import reference, steady_directions
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array, model_arrays
+from guardband.scenario.arrays import model_arrays
 
 # A variance that is not known is taken as this many times its steady value.
 _VAGUE = 1e3

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from guardband.control.estimator import Estimator, Update
 from guardband.control.goal import Goal
 from guardband.design.linear import powers
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 # Variances this near their steady value count as steady: first below it, then above.
 _BELOW, _ABOVE = 0.04, 0.005

@@ -12,8 +12,9 @@ from guardband.design.regulator import held_lqr
 from guardband.design.shares import share_risk
 from guardband.design.spread import quantile
 from guardband.design.steady import RestingProblem, push_response
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array, cost_arrays, input_bounds
+from guardband.scenario.arrays import cost_arrays, input_bounds
 from guardband.scenario.limits import scenario_limits
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from guardband.control.decision import Decision
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array
 
 
 class Batch(Protocol):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from guardband.control.decision import Branch
 from guardband.control.estimator import Estimator, Update
 from guardband.control.goal import Goal
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 
 class Law(ABC):

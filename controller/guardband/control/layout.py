@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from guardband.design.discrete import DiscreteModel
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 
 def consecutive(*sizes: int) -> list[slice]:

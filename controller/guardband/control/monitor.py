@@ -18,7 +18,7 @@ from guardband.control.layout import consecutive
 from guardband.control.suspicion import GATE
 from guardband.control.tracker import BLOCK, MeanTracker, VarianceTracker
 from guardband.design.linear import powers, variances
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 _SLIGHT = 0.04  # standard deviations
 # Violations are counted only if the estimate shows this much of a limit's spread.

@@ -9,7 +9,8 @@ from guardband.control.estimator import Estimator, Update
 from guardband.control.goal import Goal
 from guardband.control.law import Law
 from guardband.design.linear import variances
-from guardband.scenario.arrays import Array, cost_arrays, model_arrays
+from guardband.model import Array
+from guardband.scenario.arrays import cost_arrays, model_arrays
 from guardband.scenario.checks import MAX_MAGNITUDE
 
 

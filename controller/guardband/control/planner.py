@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from guardband.control.problem import Problem
 from guardband.design.qp import TOLERANCE
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 _KEPT_LAWS = 50
 _BOX_ALONE = 20

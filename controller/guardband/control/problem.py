@@ -11,7 +11,7 @@ import numpy as np
 from guardband.control.goal import Goal
 from guardband.design.linear import powers, variances
 from guardband.design.qp import TOLERANCE, LeastDistance
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 # A shortfall costs this many times what removing it at the easiest checkpoint would.
 _STIFFNESS = 1e8

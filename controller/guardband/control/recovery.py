@@ -17,7 +17,7 @@ from guardband.design.linear import powers, spectral_radius, variances
 from guardband.design.qp import LeastDistance
 from guardband.design.spread import opposed_pairs
 from guardband.design.steady import RestingProblem
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 # In the gentle plan a shortfall costs this many times what removing it most easily would.
 _GENTLE_STIFFNESS = 2.0

@@ -12,8 +12,8 @@ from guardband.control.law import Law
 from guardband.control.paper_law import LqrLaw, PaperLaw
 from guardband.design.offline import Design
 from guardband.errors import InputError
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array
 
 _LAWS: dict[str, type[Law]] = {"default": DefaultLaw, "paper": PaperLaw, "lqr": LqrLaw}
 

@@ -10,7 +10,7 @@ from scipy.linalg.blas import idamax
 from guardband.control.goal import Goal
 from guardband.control.suspicion import GATE
 from guardband.control.tracker import BLOCK
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 
 class Screen:

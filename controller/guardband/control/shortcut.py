@@ -17,7 +17,7 @@ from guardband.control.runs import Runs
 from guardband.control.screen import Screen
 from guardband.control.suspicion import GATE
 from guardband.control.tracker import BLOCK
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 # Beyond this much state, mostly dead time, one dense product is slower than the stages.
 MOST_STATE = 800

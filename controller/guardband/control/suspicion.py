@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 # Past this an innovation is not noise: once in 26 million is.
 GATE = 5.5

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 BLOCK = 20
 # The evidence is averaged over 1, 5, 25 and 125 blocks, so that large changes show at once.

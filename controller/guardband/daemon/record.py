@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from guardband.control.decision import Branch
 from guardband.daemon.loop import Options, Outcome, run_daemon
 from guardband.daemon.record_plan import Plan
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array, input_bounds, signal_row
+from guardband.scenario.arrays import input_bounds, signal_row
 from guardband.scenario.hardware import Trip
 
 # The test pauses this share of the way from the first reading to a trip, and resumes at this

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.signal import max_len_seq
 
 from guardband.errors import InputError
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array
 from guardband.scenario.schema import Input
 from guardband.scenario.table import unknown
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from guardband.control.build import build_controller
+from guardband.build import build_controller
 from guardband.control.interface import AnyController
 from guardband.scenario import Scenario
 

@@ -9,8 +9,9 @@ from scipy.linalg import expm
 
 from guardband.design.linear import spectral_radius
 from guardband.errors import InputError
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array, model_arrays
+from guardband.scenario.arrays import model_arrays
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from guardband.design.policy_iteration import Lqr, NoStableGainError, policy_ite
 from guardband.design.shares import share_risk
 from guardband.design.spread import Noise, Spread, opposed_pairs, quantile
 from guardband.design.steady import Rest, RestingProblem
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array, cost_arrays, input_bounds
+from guardband.scenario.arrays import cost_arrays, input_bounds
 from guardband.scenario.limits import Limits, scenario_limits
 
 _ROUNDS = 60

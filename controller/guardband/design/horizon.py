@@ -14,7 +14,7 @@ import numpy as np
 from guardband.design.discrete import DiscreteModel
 from guardband.design.linear import power_and_sum, powers, spectral_radius
 from guardband.design.policy_iteration import Lqr, NoStableGainError, policy_iteration
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 MIN_HORIZON, MAX_HORIZON = 10, 100_000
 _TIME_CONSTANTS = 5

@@ -9,8 +9,8 @@ from guardband.design.linear import power_and_sum, powers
 from guardband.design.policy_iteration import NoStableGainError, policy_iteration
 from guardband.design.regulator import hidden_mode
 from guardband.errors import InputError
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array
 
 
 @dataclass(frozen=True)

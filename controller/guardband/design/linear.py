@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 
 def spectral_radius(matrix: Array) -> float:

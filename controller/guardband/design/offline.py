@@ -16,8 +16,9 @@ from guardband.design.regulator import regulator
 from guardband.design.spread import Noise, Spread
 from guardband.design.steady import reference
 from guardband.errors import InputError
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array, cost_arrays, input_bounds
+from guardband.scenario.arrays import cost_arrays, input_bounds
 from guardband.scenario.table import convert
 
 _MOST_GROWTH_IN_DEAD_TIME = 1e6

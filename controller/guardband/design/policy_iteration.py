@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import matrix_balance, solve_discrete_are
 
 from guardband.design.linear import lyapunov, spectral_radius
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 MAX_ITERATIONS = 200
 

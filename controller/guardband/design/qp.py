@@ -4,7 +4,7 @@ import daqp
 import numpy as np
 from numpy.typing import NDArray
 
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 TOLERANCE = 1e-9
 _SOFT, _OUT_OF_ITERATIONS = 8, -4

@@ -7,8 +7,9 @@ from guardband.design.discrete import DiscreteModel
 from guardband.design.linear import spectral_radius
 from guardband.design.policy_iteration import Lqr, NoStableGainError, policy_iteration
 from guardband.errors import InputError
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array, cost_arrays
+from guardband.scenario.arrays import cost_arrays
 
 
 def regulator(scenario: Scenario, model: DiscreteModel) -> Lqr:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from guardband.design.spread import quantile
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 from guardband.scenario.limits import Limits
 
 # A limit that is never approached keeps this much of an even share, in case it is one day.

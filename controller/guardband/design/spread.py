@@ -14,7 +14,7 @@ from scipy.linalg import block_diag
 from guardband.design.discrete import DiscreteModel
 from guardband.design.kalman import Filter
 from guardband.design.linear import lyapunov, power_and_sum, variances
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 
 
 def quantile(risk: ArrayLike) -> Array:

@@ -8,8 +8,9 @@ from scipy.linalg import block_diag, null_space
 from guardband.design.discrete import DiscreteModel
 from guardband.design.qp import LeastDistance
 from guardband.errors import InputError
+from guardband.model import Array
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array, cost_arrays, input_bounds, signal_row
+from guardband.scenario.arrays import cost_arrays, input_bounds, signal_row
 
 # How far set points may disagree with the model and each other, as rounded figures do.
 _PIN_TOLERANCE = 0.01

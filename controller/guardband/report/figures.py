@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from guardband.analysis.verify.result import Finding, Result
-from guardband.analysis.verify.sweep import Sweep
 from guardband.report.page import Html, heading, paragraph, plot, table, write_page
 from guardband.report.verify_plots import LIMIT_LINE, axes, band_plot, line, with_bounds
 from guardband.report.verify_text import interval, shown, sweep_rows
 from guardband.report.words import percent
 from guardband.scenario import Scenario
 from guardband.scenario.limits import scenario_limits
+from guardband.verify.result import Finding, Result
+from guardband.verify.sweep import Sweep
 
 _CAPTIONS = {
     "1": "Algorithm 1, with no chance constraint",

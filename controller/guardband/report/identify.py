@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from guardband.analysis.identify.model import Identified, Output
-from guardband.analysis.identify.residuals import LAGS
+from guardband.identify.model import Identified, Output
+from guardband.identify.residuals import LAGS
+from guardband.model import Array
 from guardband.report import page
-from guardband.scenario.arrays import Array
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -6,8 +6,8 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from guardband.analysis.live import Live
-from guardband.analysis.summary import Summary
+from guardband.replay.live import Live
+from guardband.replay.summary import Summary
 from guardband.runlog.records import AUTO, Step
 from guardband.wire.orders import State
 

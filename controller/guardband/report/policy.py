@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from guardband.analysis.learn_files import Learned
-from guardband.budget.policy import Account, Policy
-from guardband.budget.solution import Bracket, Solution
+from guardband.model import Array
+from guardband.policy.file import Account, Policy
+from guardband.policy.learning.files import Learned
+from guardband.policy.solution import Bracket, Solution
 from guardband.report.page import (
     COLOURS,
     Html,
@@ -20,7 +21,6 @@ from guardband.report.page import (
     verdict,
     write_page,
 )
-from guardband.scenario.arrays import Array
 
 HEADLINES = {
     "optimal": "this policy meets every constraint, and no other that does earns more",

@@ -1,7 +1,7 @@
 """A replay's result, in words."""
 
-from guardband.analysis.comparison import Difference
-from guardband.analysis.replay import Replay
+from guardband.replay.comparison import Difference
+from guardband.replay.recompute import Replay
 from guardband.report.words import count, moment
 
 _FIELDS = {

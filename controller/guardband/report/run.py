@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from guardband.analysis.summary import Summary
+from guardband.replay.summary import Summary
 from guardband.report import run_words
 from guardband.report.page import (
     Html,

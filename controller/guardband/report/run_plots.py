@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from guardband.analysis.run_limits import StatedLimits
-from guardband.analysis.summary import FLAGS, Summary
+from guardband.model import Array
+from guardband.replay.run_limits import StatedLimits
+from guardband.replay.summary import FLAGS, Summary
 from guardband.report.page import COLOURS, Html, label, plot
-from guardband.scenario.arrays import Array
 
 Trace = dict[str, Any]
 

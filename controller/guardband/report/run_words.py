@@ -2,9 +2,9 @@
 
 import math
 
-from guardband.analysis.confidence import TOLERANCE, Verdict, overall
-from guardband.analysis.run_limits import CONFIDENCE, LimitResult
-from guardband.analysis.summary import Summary
+from guardband.confidence import TOLERANCE, Verdict, overall
+from guardband.replay.run_limits import CONFIDENCE, LimitResult
+from guardband.replay.summary import Summary
 from guardband.report.words import count, moment, percent, span
 from guardband.runlog.records import AUTO
 

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from guardband.analysis.summary import Summary
+from guardband.replay.summary import Summary
 from guardband.report import run_words
 from guardband.report.terminal_tables import VERDICT_STYLES, print_plain_table
 

@@ -4,9 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from guardband.analysis.confidence import Verdict
-from guardband.analysis.verify.result import Result
-from guardband.analysis.verify.sweep import Sweep
+from guardband.confidence import Verdict
 from guardband.report.page import (
     Html,
     heading,
@@ -29,6 +27,8 @@ from guardband.report.verify_text import (
 )
 from guardband.scenario import Scenario
 from guardband.scenario.limits import scenario_limits
+from guardband.verify.result import Result
+from guardband.verify.sweep import Sweep
 
 # A browser slows down beyond this; the table still has every limit.
 _MOST_PLOTTED = 16

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from guardband.analysis.confidence import Rate
-from guardband.analysis.verify.result import Curves
-from guardband.analysis.verify.tally import MAX_TRACE_POINTS
+from guardband.confidence import Rate
+from guardband.model import Array
 from guardband.report.page import COLOURS, Html, label, plot
-from guardband.scenario.arrays import Array
+from guardband.verify.result import Curves
+from guardband.verify.tally import MAX_TRACE_POINTS
 
 LIMIT_LINE = {"color": "#d62728", "dash": "dot", "width": 2, "shape": "hv"}
 # A band's quantiles, by their places in QUANTILES, and its shade.

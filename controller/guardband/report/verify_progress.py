@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from guardband.analysis.verify import Options, Result, verify
-from guardband.analysis.verify.sweep import Point
 from guardband.errors import InputError
 from guardband.report.verify_text import where
+from guardband.verify import Result, VerifyOptions, verify_scenario
+from guardband.verify.sweep import Point
 
 
 def verify_points(
-    points: Sequence[Point], options: Options, console: Console
+    points: Sequence[Point], options: VerifyOptions, console: Console
 ) -> list[tuple[Point, Result]]:
     """After Ctrl-C or the loss of a worker, the points that were begun."""
     done: list[tuple[Point, Result]] = []
@@ -36,7 +36,7 @@ def verify_points(
     with bar:
         for point in points:
             try:
-                done.append((point, verify(point.scenario, options, show)))
+                done.append((point, verify_scenario(point.scenario, options, show)))
             except InputError as error:
                 raise InputError(f"{where(point)}{error}") from None
             except KeyboardInterrupt:

@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from guardband.analysis.confidence import Rate, Verdict
-from guardband.analysis.verify.result import Cost, Result
-from guardband.analysis.verify.sweep import Point, Sweep
+from guardband.confidence import Rate, Verdict
 from guardband.report.terminal_tables import VERDICT_STYLES, print_whole
 from guardband.report.words import count, percent
+from guardband.verify.result import Cost, Result
+from guardband.verify.sweep import Point, Sweep
 
 Rows = tuple[list[str], list[list[str]]]
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from guardband.analysis.live import Live
 from guardband.errors import InputError
 from guardband.link.telemetry import Subscriber
+from guardband.replay.live import Live
 from guardband.report.metrics import LiveMetrics
 from guardband.report.page import Html, group, paragraph, render_page, tiles, verdict
 from guardband.report.run import report_parts

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guardband.errors import InputError
+from guardband.model import Array
 from guardband.runlog.reader import Log, LogPaths, logged_scenario, open_log
 from guardband.runlog.records import Change, Checkpoint, Event, Reset, Step
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import Array
 
 Flags = NDArray[np.bool_]
 Counts = NDArray[np.int64]

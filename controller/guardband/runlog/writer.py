@@ -28,7 +28,7 @@ from guardband.scenario import Scenario, scenario_to_dict
 if TYPE_CHECKING:
     from guardband.control.decision import Decision
     from guardband.control.interface import AnyController
-    from guardband.scenario.arrays import Array
+    from guardband.model import Array
 
     Vector = Sequence[float | None] | Array
 

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from guardband.errors import InputError
+from guardband.model import Array
 from guardband.scenario.schema import Scenario, Square
 
-Array = NDArray[np.float64]
 T = TypeVar("T")
 
 

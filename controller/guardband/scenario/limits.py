@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from guardband.scenario.arrays import Array, signal_row
+from guardband.model import Array
+from guardband.scenario.arrays import signal_row
 from guardband.scenario.schema import Scenario
 from guardband.scenario.stages import stages
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from guardband.errors import InputError
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 from guardband.tables.column import Column, shown
 
 _SPELLINGS = {

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 from guardband.tables.column import Column
 
 _MISSING = re.compile(

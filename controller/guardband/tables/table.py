@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from guardband.errors import InputError
-from guardband.scenario.arrays import Array
+from guardband.model import Array
 from guardband.scenario.table import unknown
 from guardband.tables.clock import date_seconds, holds_dates, scaled_seconds
 from guardband.tables.column import Column, printable, shown

@@ -1,1 +1,0 @@
-"""Replay, verification and identification."""

@@ -1,1 +1,0 @@
-"""Chance-constrained MDPs. `problem`, `solution` and `policy` load without numba."""

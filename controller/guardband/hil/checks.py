@@ -1,0 +1,116 @@
+"""The checks that a run passes or fails."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from guardband.confidence import TOLERANCE, Rate, RunningRates, binomial_rate, verdict_of
+from guardband.model import Array
+from guardband.policy.runner import Ledger
+from guardband.runlog.arrays import Steps
+from guardband.scenario import Scenario
+from guardband.scenario.limits import Group, scenario_limits
+from guardband.verify.budget import BrokenBudgets
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    detail: str
+    value: float | None = None
+    limit: float | None = None
+
+
+def risk_checks(scenario: Scenario, states: Array, last_tick: int, *, strict: bool) -> list[Check]:
+    """On the true state at each tick."""
+    limits = scenario_limits(scenario)
+    stages = limits.stage(np.arange(last_tick + 1 - len(states), last_tick + 1).clip(0))
+    margins = np.empty((len(states), len(limits.names)))
+    for stage in np.unique(stages):
+        margins[stages == stage] = states[stages == stage] @ limits.h[stage].T - limits.g[stage]
+    risks = limits.risk[stages].mean(axis=0)
+    singles = [Group(name, [row], float(risks[row])) for row, name in enumerate(limits.names)]
+    checks = []
+    for group in singles + limits.groups:
+        rates = RunningRates(1)
+        rates.add(margins[:, group.rows].min(axis=1, keepdims=True))
+        trials = f"{len(states)} ticks"
+        checks.append(
+            _rate_check(f"risk {group.name}", rates.rates()[0], group.risk, trials, strict)
+        )
+    return checks
+
+
+def budget_checks(
+    budgets: BrokenBudgets, states: Array, steps: Steps, *, strict: bool
+) -> list[Check]:
+    """On the true state at each tick. Each window that ended within the run is one trial."""
+    policy, last_tick = budgets.policy, int(steps.tick[-1])
+    ledger, broken = Ledger(policy, 1), []
+    first_tick = last_tick + 1 - len(states)
+    for step in range(
+        first_tick // budgets.ticks_per_step, last_tick // budgets.ticks_per_step + 1
+    ):
+        tick = max(step * budgets.ticks_per_step, first_tick)
+        truth = states[[tick - first_tick]] @ budgets.output_row
+        sent = steps.sent[[np.searchsorted(steps.tick, tick)], 0]
+        ledger.charge(step, truth, policy.signals.states_of(truth), policy.signals.actions_of(sent))
+        if not (step + 1) % policy.window_steps:
+            broken.append(ledger.broken[:, 0])
+    window_ticks, checks = policy.window_steps * budgets.ticks_per_step, []
+    for index, account in enumerate(policy.constraints):
+        rate = binomial_rate(sum(bool(each[index]) for each in broken), len(broken))
+        trials = f"{len(broken)} windows of {window_ticks} ticks"
+        checks.append(_rate_check(f"budget {account.name}", rate, account.risk, trials, strict))
+    return checks
+
+
+def _rate_check(name: str, rate: Rate, risk: float, trials: str, strict: bool) -> Check:
+    """Unless strict, a risk passes if it is not shown violated."""
+    verdict = verdict_of(rate.lower > risk, rate.upper <= risk * (1 + TOLERANCE))
+    detail = (
+        f"{verdict}: broken on {rate.estimate:.2%} of {trials} "
+        f"(95% bounds {rate.lower:.2%} to {rate.upper:.2%}); the risk is {risk:.2%}"
+    )
+    passed = verdict == "holds" or (verdict == "undecided" and not strict)
+    return Check(name, passed, detail, rate.estimate, risk)
+
+
+def latency_check(median: float | None, p99: float | None, limit_s: float) -> Check:
+    """From asking a device for a reading until it has taken the command that answers it."""
+    if median is None or p99 is None:
+        return Check("latency", False, "no command reached a device")
+    detail = (
+        f"{median * 1e3:g} ms from reading to write, {p99 * 1e3:g} ms at the 99th percentile; "
+        f"the limit is {limit_s * 1e3:g} ms"
+    )
+    return Check("latency", p99 <= limit_s, detail, p99, limit_s)
+
+
+def missed_check(steps: Steps, missed: int, late: int, limit: float) -> Check:
+    blind, ticks = int(np.isnan(steps.y).any(axis=1).sum()), len(steps.y) + missed
+    share = min(1.0, (missed + late + blind) / ticks)
+    detail = (
+        f"{share:.2%} of {ticks} ticks: {missed} had no step, {late} a late command and {blind} "
+        f"no new reading; the limit is {limit:.2%}"
+    )
+    return Check("missed ticks", share <= limit, detail, share, limit)
+
+
+def trip_check(fault: str | None, failure: str | None, *, expected: bool) -> Check:
+    if expected:
+        return Check("trip", fault is not None, fault or "none, though one was expected")
+    return Check("no trip", not (fault or failure), fault or failure or "none")
+
+
+def safe_check(scenario: Scenario, final: list[float], problems: list[str]) -> Check:
+    """To within a device's rounding."""
+    spans = [abs(each.max or 0) + abs(each.min or 0) or 1 for each in scenario.input_limits]
+    is_safe = bool(
+        np.all(np.abs(np.subtract(final, scenario.safe_input)) <= np.multiply(spans, 0.01))
+    )
+    found = ", ".join(
+        f"{name} = {u:g}" for name, u in zip(scenario.model.inputs, final, strict=True)
+    )
+    return Check("safe at the end", is_safe, "; ".join([found, *problems]))

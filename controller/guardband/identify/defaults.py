@@ -1,0 +1,136 @@
+"""The weights, set points and start of a fitted scenario, where the user has stated none."""
+
+import numpy as np
+
+from guardband.identify.lags import derivatives
+from guardband.identify.model import Identified
+from guardband.identify.response import Response
+from guardband.model import Array
+from guardband.scenario import Scenario
+from guardband.scenario.schema import Cost, Initial
+
+# An input's cost beside that of the error it can correct. It makes a first-order plant about
+# five times faster, which leaves room for the errors of a fitted model.
+_EFFORT = 0.04
+# An integrator is given this many times its dead time and lags to correct an error.
+_PATIENCE = 15
+# How far inside a limit, as a share of the output's recorded range, a default value is put.
+_INSIDE = 0.05
+
+
+def _spans(found: Identified) -> Array:
+    return np.asarray(np.nanmax(found.grid.y, 1) - np.nanmin(found.grid.y, 1))
+
+
+def weights(found: Identified, scenario: Scenario) -> Cost:
+    """Each output with a set point counts by its recorded range, each input by its effect."""
+    spans = _spans(found)
+    on_output = (
+        np.array(
+            [
+                1.0 if output.name in scenario.setpoint else 1e-4 * output.response.integrating
+                for output in found.outputs
+            ]
+        )
+        * (spans.max() / spans) ** 2
+    )
+    effects = np.array([_effect(output.response, scenario.period_s) for output in found.outputs])
+    on_input = _EFFORT * on_output @ effects**2
+    # An input with no effect on a weighted output must still cost something.
+    ranges = np.ptp(np.c_[found.grid.u, found.before], axis=1)
+    on_input = np.maximum(on_input, 1e-3 * (on_input * ranges**2).max() / ranges**2)
+    return Cost(Q=_rounded(on_output @ found.model.C), R=_rounded(on_input))
+
+
+def _rounded(values: Array) -> list[float | list[float]]:
+    return [float(f"{value:.3g}") for value in values]
+
+
+def _effect(response: Response, period_s: float) -> Array:
+    """How far a unit step of each input moves the output, in the time it has to do so."""
+    lags_s = response.delays_s.max() + np.sum(1 / abs(response.poles[response.poles != 0]))
+    horizon_s = _PATIENCE * (lags_s + 3 * period_s)
+    if not response.integrating:
+        horizon_s = min(horizon_s, 5 * response.time_constants_s[0] + period_s)
+    step_s = horizon_s / 1000
+    powers = derivatives(response.poles * step_s, np.ones((1, 1000)), np.zeros(1))[:-1, 0]
+    return np.asarray(abs(response.numerators_per(step_s) @ powers).max(1))
+
+
+def setpoints(found: Identified, scenario: Scenario) -> dict[str, float]:
+    """The middle of the recording, for as many outputs as the inputs can set."""
+    limits = np.array([[each.min, each.max] for each in scenario.input_limits])
+    recorded = np.c_[found.grid.u, found.before] if _rested(found) else found.grid.u
+    middle = np.clip((recorded.min(1) + recorded.max(1)) / 2, *limits.T)
+    wanted = _inside(found, scenario, _resting_outputs(found, middle))
+    reach = np.array([o.response.gain for o in found.outputs]) * np.ptp(limits, axis=1)
+    reach /= np.linalg.norm(reach, axis=1, keepdims=True) + 1e-300
+    chosen: list[int] = []
+    for index in np.argsort([not o.response.integrating for o in found.outputs], kind="stable"):
+        if np.linalg.matrix_rank(reach[[*chosen, index]], tol=0.05) > len(chosen):
+            chosen.append(int(index))
+    digits = 2 - np.floor(np.log10(_spans(found))).astype(int)
+    return {found.outputs[i].name: round(float(wanted[i]), digits[i]) for i in sorted(chosen)}
+
+
+def start(found: Identified, scenario: Scenario) -> Initial:
+    """At rest under the safe input, which is how a plant is found, but inside its limits."""
+    model = found.model
+    y = _inside(found, scenario, _resting_outputs(found, np.array(scenario.safe_input)))
+    mean, spread, first = np.zeros(len(model.A)), np.zeros(len(model.A)), 0
+    for output, level in zip(found.outputs, y, strict=True):
+        block, response = output.block, output.response
+        u = response.rest.copy()
+        if response.gain.any() and not response.integrating:
+            u += response.gain * (level - response.level) / (response.gain @ response.gain)
+        own = slice(first, first := first + len(block.A))
+        pushed = block.B @ u + block.offset + level * block.A[:, 0]
+        mean[own] = np.r_[level, np.linalg.lstsq(block.A[:, 1:], -pushed)[0]]
+        spread[own][: response.order] = output.prediction_rms**2
+        drifts = slice(response.order, len(output.noise.A))
+        spread[own][drifts] = output.noise.intensity[drifts] / (
+            -2 * np.diag(output.noise.A)[drifts]
+        )
+    mean[abs(mean) < 1e-9 * abs(mean).max()] = 0
+    return Initial([float(f"{value:.7g}") for value in mean], _rounded(spread))
+
+
+def unreachable(found: Identified, scenario: Scenario) -> list[str]:
+    """A warning for each set point that no input within its limits can hold."""
+    limits = np.array([[each.min, each.max] for each in scenario.input_limits])
+    texts = []
+    for output in found.outputs:
+        response, wanted = output.response, scenario.setpoint.get(output.name)
+        reach = response.gain[:, None] * (limits - response.rest[:, None])
+        low, high = response.level + reach.min(1).sum(), response.level + reach.max(1).sum()
+        if wanted is not None and not response.integrating and not low <= wanted <= high:
+            texts.append(
+                f"{output.name}: the inputs' limits can hold it between {low:.4g} and {high:.4g}, "
+                f"not at the set point {wanted:g}. Widen them with --min and --max."
+            )
+    return texts
+
+
+def _rested(found: Identified) -> bool:
+    return any(np.allclose(output.response.rest, found.before) for output in found.outputs)
+
+
+def _resting_outputs(found: Identified, u: Array) -> Array:
+    """An integrator rests anywhere, so it is put at the middle of its recording."""
+    return np.array(
+        [
+            np.nanmean(y) if r.integrating else r.level + r.gain @ (u - r.rest)
+            for r, y in zip((o.response for o in found.outputs), found.grid.y, strict=True)
+        ]
+    )
+
+
+def _inside(found: Identified, scenario: Scenario, y: Array) -> Array:
+    inside = y.copy()
+    for index, (output, span) in enumerate(zip(found.outputs, _spans(found), strict=True)):
+        own = [c for c in scenario.constraint if c.terms == {output.name: 1}]
+        low = max((c.min for c in own if c.min is not None), default=-np.inf)
+        high = min((c.max for c in own if c.max is not None), default=np.inf)
+        room = min(max(_INSIDE * span, 4 * output.prediction_rms), (high - low) / 2)
+        inside[index] = np.clip(y[index], low + room, high - room)
+    return inside

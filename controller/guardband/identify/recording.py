@@ -1,0 +1,174 @@
+"""Inputs and outputs over time, from a CSV file or a log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from guardband.errors import InputError
+from guardband.model import Array
+from guardband.runlog.arrays import load_log
+from guardband.runlog.reader import is_log
+from guardband.scenario import Scenario
+from guardband.scenario.table import unknown
+from guardband.tables import DataTable, read_table
+from guardband.tables.names import matching
+
+MAX_INPUTS = 10
+MAX_OUTPUTS = 20
+MAX_MAGNITUDE = 1e15
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Which signals to take, and how to read a file that leaves it in doubt."""
+
+    time: str | None = None
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    time_unit: str | None = None
+    dates: str | None = None
+    decimal: str | None = None
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`u[row, input]` holds from that row's time on. NaN in `u` or `y` is a missing value.
+
+    `before` is the input in force until the first row, and `rig` the scenario that ran the
+    plant, where these are known.
+    """
+
+    source: str
+    inputs: list[str]
+    outputs: list[str]
+    time_s: Array
+    u: Array
+    y: Array
+    before: Array | None = None
+    rig: Scenario | None = None
+    notes: tuple[str, ...] = ()
+
+    def between(self, start_s: float, end_s: float) -> "Recording":
+        """The rows within these times, counted from the first row."""
+        elapsed = self.time_s - self.time_s[0]
+        kept = np.flatnonzero((elapsed >= start_s) & (elapsed <= end_s))
+        if not len(kept):
+            raise InputError(
+                f"--from and --to leave no rows; the recording lasts {elapsed[-1]:g} s"
+            )
+        before = self.u[kept[0] - 1] if kept[0] else self.before
+        return replace(
+            self, time_s=self.time_s[kept], u=self.u[kept], y=self.y[kept], before=before
+        )
+
+
+def position(flag: str, kind: str, name: str, names: Sequence[str]) -> int:
+    """Where a name that the user typed stands among these."""
+    found = matching(name, names)
+    if len(found) != 1:
+        raise unknown(flag, kind, name, names)
+    return found[0]
+
+
+def read_recording(path: Path, columns: Columns) -> Recording:
+    recording = (
+        _from_log(path, columns) if path.is_dir() or is_log(path) else _from_csv(path, columns)
+    )
+    for kind, names, values, most in (
+        ("input", recording.inputs, recording.u, MAX_INPUTS),
+        ("output", recording.outputs, recording.y, MAX_OUTPUTS),
+    ):
+        if len(names) > most:
+            raise InputError(f"--{kind}: expected at most {most}, got {len(names)}")
+        for name, column in zip(names, values.T, strict=True):
+            if np.isnan(column).all():
+                raise InputError(f'{path}: the {kind} "{name}" has no values')
+            if np.nanmax(abs(column)) > MAX_MAGNITUDE:
+                raise InputError(
+                    f'{path}: the {kind} "{name}" reaches {np.nanmax(abs(column)):g}; expected '
+                    f"at most {MAX_MAGNITUDE:g}, and an empty cell for a failed reading"
+                )
+    return recording
+
+
+def _from_csv(path: Path, columns: Columns) -> Recording:
+    if not (columns.time and columns.inputs and columns.outputs):
+        raise InputError(
+            f"{path}: a CSV file needs --time, --input and --output; its columns are "
+            + ", ".join(ascii(name) for name in read_table(path).names[:50])
+        )
+    names = [columns.time, *columns.inputs, *columns.outputs]
+    table = read_table(path, names, decimal=columns.decimal)
+    _refuse_repeats([table.find(name) for name in names])
+    time_s = table.seconds(columns.time, unit=columns.time_unit, dates=columns.dates)
+    order = _time_order(table, columns.time, time_s)
+    u, y = (
+        np.column_stack([table.numbers(name, gaps=True) for name in group])[order]
+        for group in (columns.inputs, columns.outputs)
+    )
+    inputs, outputs = ([name.strip() for name in g] for g in (columns.inputs, columns.outputs))
+    return Recording(str(path), inputs, outputs, time_s[order], u, y)
+
+
+def _refuse_repeats(names: list[str]) -> None:
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise InputError(f"{name!r} is given twice among --time, --input and --output")
+
+
+def _time_order(table: DataTable, name: str, time_s: Array) -> slice:
+    steps = np.diff(time_s)
+    if (steps <= 0).all():
+        return slice(None, None, -1)
+    if (steps < 0).any():
+        row = int((steps < 0).argmax()) + 1
+        raise table.error(
+            row,
+            name,
+            f"time goes back by {-steps[row - 1]:g} s; sort the rows, or keep one run to a file",
+        )
+    return slice(None)
+
+
+def _from_log(path: Path, columns: Columns) -> Recording:
+    log = load_log(path)
+    rig, steps = log.scenario, log.steps
+    if len(steps) < 2:
+        raise InputError(f"{path}: the log holds {len(steps)} steps, too few to fit")
+    inputs = _chosen("input", columns.inputs, rig.model.inputs)
+    outputs = _chosen("output", columns.outputs, rig.outputs)
+    # After a restart of the plant side its ticks count afresh, and only the log's clock is left.
+    by_clock = np.maximum(np.diff(steps.time_s) * rig.rate_hz, 2).round()
+    counted = steps.follows[1:] | (steps.missed[1:] > 0)
+    ticks = np.r_[0, np.cumsum(np.where(counted, np.diff(steps.tick), by_clock))]
+    # A step reports the input that was in force up to it.
+    u = np.r_[steps.applied[1:], steps.applied[-1:]]
+    before = steps.applied[0, inputs]
+    return Recording(
+        str(path),
+        [rig.model.inputs[index] for index in inputs],
+        [rig.outputs[index] for index in outputs],
+        ticks * rig.period_s,
+        u[:, inputs],
+        _when_taken(steps.y, steps.age)[:, outputs],
+        before if np.isfinite(before).all() else None,
+        rig,
+        tuple(log.problems),
+    )
+
+
+def _chosen(kind: str, wanted: Sequence[str], names: list[str]) -> list[int]:
+    found = [position(f"--{kind}", kind, name, names) for name in wanted]
+    _refuse_repeats([names[index] for index in found])
+    return found or list(range(len(names)))
+
+
+def _when_taken(y: Array, age: Array) -> Array:
+    """The controller allows for a late reading itself, so lateness must not become dead time."""
+    rows, outputs = np.nonzero(np.isfinite(y))
+    taken = rows - np.nan_to_num(age[rows, outputs]).round().astype(int)
+    moved = np.full_like(y, np.nan)
+    moved[taken[taken >= 0], outputs[taken >= 0]] = y[rows, outputs][taken >= 0]
+    return moved

@@ -1,0 +1,97 @@
+"""One output's fitted response, in seconds and the user's units."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from guardband.identify.fitting import Fit, solve
+from guardband.identify.lags import Numbers
+from guardband.model import Array
+
+
+@dataclass(frozen=True)
+class Scales:
+    """What a fit's unit input, output and time stand for."""
+
+    period_s: float
+    u: Array
+    y: float
+    y_zero: float
+
+
+@dataclass(frozen=True)
+class Response:
+    """y = level + sum over inputs of N_j(s) / F(s) (u_j(t - delay_j) - rest_j)
+
+    Coefficients run from the constant up. An integrator's `gain` is its slope per second.
+    """
+
+    poles: Numbers
+    denominator: Array
+    numerators: Array
+    delays_s: Array
+    rest: Array
+    level: float
+    gain: Array
+    gain_error: Array
+    from_rest: bool
+
+    @property
+    def order(self) -> int:
+        return len(self.poles)
+
+    @property
+    def integrating(self) -> bool:
+        return not self.denominator[0]
+
+    @property
+    def acting(self) -> NDArray[np.intp]:
+        return np.flatnonzero(self.numerators.any(1))
+
+    @property
+    def time_constants_s(self) -> Array:
+        """How fast each mode but the integrator dies away, slowest first."""
+        return np.sort(-1 / self.poles.real[self.poles != 0])[::-1]
+
+    def numerators_per(self, unit_s: float) -> Array:
+        """The numerators when time is counted in this unit."""
+        return self.numerators * unit_s ** (self.order - np.arange(self.order))
+
+
+def response_of(fit: Fit, scales: Scales) -> Response:
+    candidate, order = fit.candidate, fit.candidate.order
+    per_second = scales.period_s ** (np.arange(order + 1.0) - order)
+    denominator = candidate.denominator * per_second
+    numerators = np.zeros((len(scales.u), order))
+    for index, row in enumerate(numerators):
+        row[: candidate.terms[index]] = fit.linear[fit.numerator(index)]
+    numerators *= per_second[:-1] * (scales.y / scales.u)[:, None]
+    gain = numerators[:, 0] / denominator[int(candidate.integrating)]
+    offset, rest = fit.linear[-1], candidate.level(fit.series) * scales.u
+    if candidate.integrating and candidate.rest is None and gain.any():
+        # The input that balances the integrator is the one that cancels the fitted ramp.
+        ramp = fit.linear[-2] * scales.y * per_second[0] / denominator[1]
+        rest = rest - ramp * gain * scales.u**2 / np.sum((gain * scales.u) ** 2)
+    return Response(
+        candidate.all_poles / scales.period_s,
+        denominator,
+        numerators,
+        candidate.delays * scales.period_s * (np.array(candidate.terms) > 0),
+        rest,
+        scales.y_zero + scales.y * offset,
+        gain,
+        abs(gain) * _relative_gain_errors(fit),
+        candidate.rest is not None,
+    )
+
+
+def _relative_gain_errors(fit: Fit) -> Array:
+    """One standard error, from the curvature of the loss."""
+    errors = np.zeros(len(fit.candidate.terms))
+    for index in fit.candidate.acting:
+        first, slope = fit.numerator(index).start, np.zeros(len(fit.gram))
+        slope[first] = 1 / fit.linear[first]
+        slope[len(fit.linear) + fit.candidate.integrating] = -1
+        errors[index] = np.sqrt(abs(fit.variance * slope @ solve(fit.gram, slope)))
+    return errors

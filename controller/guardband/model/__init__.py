@@ -1,0 +1,6 @@
+"""A control problem as numbers, with no file format in it."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]

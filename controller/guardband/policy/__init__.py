@@ -1,0 +1,1 @@
+"""Chance-constrained Markov decision processes. Running a policy needs no numba."""

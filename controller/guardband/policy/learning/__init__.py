@@ -1,0 +1,1 @@
+"""Policies from problem files, data, simulators and rooms."""

@@ -1,0 +1,1 @@
+"""The best policy of a known process, with a certificate."""

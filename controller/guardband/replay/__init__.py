@@ -1,0 +1,1 @@
+"""Reading a run back: recomputed, changed, summarised or exported."""

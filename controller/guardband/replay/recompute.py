@@ -1,0 +1,152 @@
+"""Recompute a log's decisions from the log alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from guardband import __version__
+from guardband.build import build_controller
+from guardband.control.decision import Decision
+from guardband.control.interface import AnyController
+from guardband.errors import InputError
+from guardband.replay.comparison import FLAG_FIELDS, Comparison, Difference
+from guardband.runlog.arrays import Block, blocks, vector_names, vectors
+from guardband.runlog.reader import Log, logged_scenario
+from guardband.runlog.records import Checkpoint, Reset, Step
+
+DECIDED = ("u", "estimate", "mean", "margins", "psi", "backoff")
+# What a controller may raise on gains or a state that it did not make.
+_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """`problems` is what the log lacks; `notes` is what else bears on the result."""
+
+    steps: int
+    mismatches: int
+    complete: bool
+    first: Difference | None
+    # For each input, how far the commands differ at most, and as a root mean square.
+    largest: dict[str, float]
+    rms: dict[str, float]
+    dropped: int
+    files: int
+    version: str
+    problems: list[str]
+    notes: list[str]
+
+
+def replay(log: Log) -> Replay:
+    """The estimator is fed the inputs that were logged, so rounding cannot build up."""
+    require_decisions(log)
+    follower = _Follower(log)
+    names = vector_names(log.scenario, log.header.limit_names)
+    if follower.controller.limit_names != log.header.limit_names:
+        follower.notes.append("This version names its limits otherwise; margins were not compared.")
+        names = {key: names[key] for key in ("u", "estimate", "mean")}
+    comparison = Comparison(
+        {key: names[key] for key in DECIDED if key in names} | {key: [""] for key in FLAG_FIELDS}
+    )
+    for block in blocks(log):
+        follower.catch_up(block)
+        if block.records:
+            comparison.add(block.records, decide(follower.controller, block.records))
+    if comparison.mismatches and log.header.version != __version__:
+        follower.notes.append(
+            f"guardband {log.header.version} wrote this log and {__version__} replayed it, so the "
+            "differences may be changes in the law. That version replays it exactly."
+        )
+    return outcome(log, comparison, follower.notes)
+
+
+def require_decisions(log: Log) -> None:
+    if log.header.purpose == "record" or log.header.gains is None:
+        raise InputError(
+            f"{log.files[0]}: a recording holds no decisions to recompute; "
+            "`guardband identify`, `report` and `export` read it"
+        )
+
+
+@np.errstate(all="ignore")
+def decide(controller: AnyController, records: list[Step]) -> list[Decision]:
+    """Give the controller just what the daemon gave its own."""
+    scenario, step = controller.scenario, controller.step
+    y = vectors(records, "y", len(scenario.outputs))
+    applied = vectors(records, "applied", len(scenario.model.inputs))
+    age = vectors(records, "age", len(scenario.outputs))
+    try:
+        return [
+            step(
+                y[k],
+                None if record.applied is None else applied[k],
+                missed=record.missed,
+                age=None if record.age is None else age[k],
+            )
+            for k, record in enumerate(records)
+        ]
+    except _MISFITS as error:
+        raise InputError(
+            f"the controller cannot go on from the state logged by {records[0].time_s:g} s: {error}"
+        ) from None
+
+
+def outcome(log: Log, comparison: Comparison, notes: list[str]) -> Replay:
+    inputs = comparison.names["u"]
+    rms = np.sqrt(comparison.squares / max(comparison.steps, 1))
+    return Replay(
+        steps=comparison.steps,
+        mismatches=comparison.mismatches,
+        complete=log.complete,
+        first=comparison.first,
+        largest=dict(zip(inputs, comparison.largest.tolist(), strict=True)),
+        rms=dict(zip(inputs, rms.tolist(), strict=True)),
+        dropped=log.dropped,
+        files=len(log.files),
+        version=log.header.version,
+        problems=log.problems,
+        notes=notes,
+    )
+
+
+class _Follower:
+    """A controller kept where the log says that the daemon's was.
+
+    Gains and snapshots are private to the law that wrote them. Where this version cannot take
+    them, it does the next best thing and says so, since an old log must still be read whole.
+    """
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self.notes: list[str] = []
+        controller = None
+        with self._tolerating("The logged gains do not fit this version, so it designed its own."):
+            controller = build_controller(log.scenario, log.header.gains)
+        self.controller = controller or build_controller(log.scenario)
+
+    def catch_up(self, block: Block) -> None:
+        for record in block.before:
+            if isinstance(record, Reset):
+                self.controller.reset(record.tick)
+                continue
+            scenario = logged_scenario(record.scenario, self._log.files[0])
+            if scenario != self.controller.scenario:
+                self.controller.update(scenario)
+            if isinstance(record, Checkpoint):
+                self._restore(record, block.records[0].tick if block.records else 0)
+
+    def _restore(self, checkpoint: Checkpoint, tick: int) -> None:
+        with self._tolerating("A logged state does not fit this version, which started afresh."):
+            self.controller.restore(checkpoint.snapshot or {})
+            return
+        self.controller.reset(tick)
+
+    @contextmanager
+    def _tolerating(self, note: str) -> Iterator[None]:
+        try:
+            yield
+        except _MISFITS:
+            if note not in self.notes:
+                self.notes.append(note)

@@ -1,0 +1,50 @@
+"""What a user may choose about a check."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from guardband.confidence import TOLERANCE
+from guardband.errors import InputError
+
+DEFAULT_TIME_LIMIT_S = 60.0
+MAX_RUNS = 10**12
+MAX_STEPS = 1_000_000
+MAX_JOBS = 256
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    """Without `runs`, runs are added until there is a verdict or the time is up."""
+
+    runs: int | None = None
+    steps: int | None = None
+    seed: int = 0
+    tolerance: float = TOLERANCE
+    confidence: float = 0.95
+    judge: Literal["every-step", "long-run"] = "every-step"
+    time_limit_s: float | None = None
+    jobs: int = 1
+    cluster: str | None = None
+    trace: bool = False
+    advise: bool = True  # add notes on which of `verify`'s options to change
+
+    def __post_init__(self) -> None:
+        for name, value, low, high in (
+            ("runs", self.runs, 1, MAX_RUNS),
+            ("steps", self.steps, 1, MAX_STEPS),
+            ("seed", self.seed, 0, 2**63 - 1),
+            ("tolerance", self.tolerance, 0.001, 10),
+            ("confidence", self.confidence, 0.5, 0.999999),
+            ("time-limit", self.time_limit_s, 0.001, math.inf),
+            ("jobs", self.jobs, 0, MAX_JOBS),
+        ):
+            if value is not None and not low <= value <= high:
+                raise InputError(f"--{name}: expected {low:,} to {high:,}, got {value}")
+        if self.cluster is not None and self.jobs != 1:
+            raise InputError("--jobs: expected either --jobs or --cluster, not both")
+
+    @property
+    def allowed_s(self) -> float:
+        """A stated number of runs is finished however long it takes, unless a limit is stated."""
+        return self.time_limit_s or (math.inf if self.runs else DEFAULT_TIME_LIMIT_S)

@@ -1,0 +1,52 @@
+"""How long a run is, and how the runs are cut into batches.
+
+Nothing here may depend on the machine or the number of workers, or a seed's answer would.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from guardband.design.horizon import settling_steps
+from guardband.design.offline import design
+from guardband.scenario import Scenario
+from guardband.verify.experiment import Runs
+
+MIN_DEFAULT_STEPS, MAX_DEFAULT_STEPS = 100, 20_000
+# Wider batches spread numpy's fixed costs further, until they no longer fit the cache.
+_NARROWEST, _FIRST, _WIDEST = 128, 512, 2048
+_NUMBERS_A_BATCH = 65_536
+
+
+def natural_steps(scenario: Scenario, gains: dict[str, Any]) -> int:
+    """Enough for the loop to settle after the last scheduled change, by half way through."""
+    changes = [stage.at_s for constraint in scenario.constraint for stage in constraint.schedule]
+    changes += [gust.at_s for gust in scenario.simulation.gust]
+    waiting = math.ceil(max(changes, default=0) * scenario.rate_hz + _delay_steps(scenario))
+    designed = design(scenario, gains)
+    unhindered = settling_steps(designed.model.closed_loop(designed.lqr.K))
+    # The horizon allows for the input's limits, and has room to spare where there are any.
+    steps = max(2 * waiting + max(2 * unhindered, designed.horizon), MIN_DEFAULT_STEPS)
+    round_to = 10 ** (len(str(steps)) - 2)
+    return int(-(-steps // round_to) * round_to)
+
+
+def batches(scenario: Scenario, runs: int | None) -> Iterator[Runs]:
+    """Equal batches that make up `runs`, or else endless ones that start small."""
+    model = scenario.model
+    in_transit = len(model.inputs) * _delay_steps(scenario)
+    numbers = len(model.states) + len(model.inputs) + len(scenario.constraint) + in_transit / 8
+    width = int(min(max(_NUMBERS_A_BATCH / numbers, _NARROWEST), _WIDEST))
+    if runs is None:
+        first = min(_FIRST, width // 4)
+        sizes = (min(first * 2 ** min(n // 2, 8), width) for n in itertools.count())
+    else:
+        # An even number of batches keeps two cores equally busy.
+        count = 1 if runs < min(width, 2 * _FIRST) else 2 * math.ceil(runs / (2 * width))
+        sizes = ((runs + n) // count for n in range(count))
+    return itertools.starmap(Runs, enumerate(sizes))
+
+
+def _delay_steps(scenario: Scenario) -> float:
+    return max(scenario.model.delay_s, scenario.simulation.delay_s or 0) * scenario.rate_hz

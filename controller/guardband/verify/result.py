@@ -1,0 +1,86 @@
+"""What a check found. Apart from the plots' data, this is also the form of `--json`."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+from guardband.confidence import Rate, Verdict
+from guardband.model import Array
+
+Stopped = Literal["decided", "runs", "time", "interrupted", "failed"]
+# The edges of the bands that hold 95% and 75% of the runs.
+QUANTILES = (0.025, 0.125, 0.875, 0.975)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One limit, joint group or budget. A budget has only `any_in_run`.
+
+    Where the risk changes with time, `risk` is the one at `worst_at_s`.
+    """
+
+    name: str
+    kind: Literal["limit", "joint", "budget"]
+    risk: float
+    verdict: Verdict
+    any_in_run: Rate
+    worst_step: Rate | None = None
+    worst_at_s: float | None = None
+    long_run: Rate | None = None
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The mean cost of a step, and its ratio to plain LQR's under the same noise."""
+
+    mean: float
+    lqr: float | None
+    over_lqr: float | None
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Signals through time in the first batch: each limit's sum of terms, then each state."""
+
+    runs: int
+    ticks: Array
+    mean: Array  # [tick, signal]
+    quantiles: Array  # [tick, signal, quantile]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """What the plots draw. `rates` and `risks` are [step, limit or group], from step 1."""
+
+    trace: Trace
+    rates: Array
+    risks: Array
+
+
+@dataclass(frozen=True)
+class Result:
+    verdict: Verdict
+    scenario: str
+    plant: str
+    law: str
+    runs: int
+    steps: int
+    seed: int
+    judge: str
+    tolerance: float
+    confidence: float
+    stopped: Stopped
+    limits: list[Finding]
+    cost: Cost | None
+    settled_cost: Cost | None
+    infeasible_rate: float
+    diverged_runs: int
+    notes: list[str]
+    seconds: float
+    steps_per_second: float
+    failure: str | None = None
+    curves: Curves | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        data = asdict(replace(self, curves=None))
+        del data["curves"]
+        return data

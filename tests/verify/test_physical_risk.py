@@ -1,0 +1,29 @@
+"""The default law against plants that its model only resembles."""
+
+import pytest
+
+from guardband.verify import VerifyOptions, verify_scenario
+from tests.plant_sim.scenarios import example
+
+
+@pytest.mark.parametrize("name", ["quadrotor", "motor"])
+def test_the_example_holds_at_every_step(name):
+    assert verify_scenario(example(name), VerifyOptions(time_limit_s=280)).verdict == "holds"
+
+
+def test_the_quadrotor_in_more_wind_than_its_model_states_holds_in_the_long_run():
+    calm = example("quadrotor", model__noise_covariance=[1e-5, 2e-3, 1e-5, 2e-3, 1e-6, 1e-3])
+    result = verify_scenario(calm, VerifyOptions(60, 1000, judge="long-run"))
+    assert max(found.worst_step.lower for found in result.limits) > 0.05
+    assert max(found.long_run.estimate for found in result.limits) <= 0.05
+    # An aircraft that tumbles away from the wall and the floor breaks no limit.
+    assert result.settled_cost.mean < 1
+
+
+@pytest.mark.parametrize("gain", [0.7, 1.3])
+def test_the_quantised_heater_with_its_gain_30_percent_off_holds_in_the_long_run(gain):
+    result = verify_scenario(
+        example("heater", simulation__gain=gain), VerifyOptions(16, 12_000, judge="long-run")
+    )
+    assert result.limits[0].long_run.estimate <= 0.05
+    assert result.settled_cost.mean < 1
