@@ -93,7 +93,7 @@ def _build_device(
             name: _raw_trip(scenario.trip.get(name, Trip()), each)
             for name, each in settings.read.items()
         },
-        scenario.link.hold_s + WATCHDOG_MARGIN_S,
+        scenario.link.silence_s + WATCHDOG_MARGIN_S,
     )
     driver = kind(settings, port_for(settings.line), safety)
     _check_distinct({name: driver.terminal(output) for name, output in outputs.items()})

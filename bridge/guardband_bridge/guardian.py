@@ -84,7 +84,7 @@ def _guard() -> None:
 def _watch(scenario: Scenario, pipe: int) -> None:
     driving = False
     while True:
-        if not select.select([pipe], [], [], scenario.link.hold_s if driving else None)[0]:
+        if not select.select([pipe], [], [], scenario.link.silence_s if driving else None)[0]:
             driving = not _rescue(scenario, "froze", lock=False)
         elif beats := os.read(pipe, 65536):
             driving = beats.endswith(_DRIVING)

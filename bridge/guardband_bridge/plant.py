@@ -66,7 +66,7 @@ class DevicePlant(Plant):
     def check(self) -> str | None:
         now, interlock = self._now(), self.interlock
         interlock.notice_stall(now)
-        interlock.alive_until = now + self._scenario.link.hold_s - _STALL_MARGIN_S
+        interlock.alive_until = now + self._scenario.link.silence_s - _STALL_MARGIN_S
         if interlock.fault is None and (fault := self.trips.fault(now)):
             interlock.trip(fault)
         return interlock.fault

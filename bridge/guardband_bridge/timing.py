@@ -24,7 +24,7 @@ def too_slow(bus: Bus, scenario: Scenario, measured_read_s: float | None = None)
             f"the period is {scenario.period_s * 1e3:.3g} ms; raise the baud rate, move devices to "
             f"another port, or lower rate_hz below {1 / cycle_s:.3g}"
         )
-    budget_s = max(SAFE_WITHIN_S - scenario.link.hold_s, _MIN_STOP_BUDGET_S)
+    budget_s = max(SAFE_WITHIN_S - scenario.link.silence_s, _MIN_STOP_BUDGET_S)
     if stop_s > budget_s:
         return (
             f"{where}: stopping every device takes {stop_s * 1e3:.0f} ms, and "

@@ -27,7 +27,7 @@ def test_the_safe_input_is_in_force_within_what_the_hold_leaves_of_half_a_second
     bench = rehearsal.bench
     bench.run_until(bench.clock + phase_s)
     bench.write([0.0], False)
-    bench.run_until(bench.clock + 0.5 - rehearsal.scenario.link.hold_s)
+    bench.run_until(bench.clock + 0.5 - rehearsal.scenario.link.silence_s)
     assert rehearsal.u == [0]
     assert rehearsal.fault is None
 
@@ -167,7 +167,7 @@ def test_a_command_dies_with_the_loop_that_gave_it():
     rehearsal = driving("tclab")
     bench = rehearsal.bench
     bench.check()
-    bench.ports[0].clock = bench.clock + rehearsal.scenario.link.hold_s
+    bench.ports[0].clock = bench.clock + rehearsal.scenario.link.silence_s
     bench.buses[0].work()
     assert rehearsal.u == [0]
     assert "stalled" in bench.interlock.fault

@@ -145,7 +145,7 @@ class BridgeRig(Rig):
             changes,
             self.relay.deliveries,
             # The bus may be busy with a read, or waiting out a reply, when a command comes.
-            travel_s=self.scenario.link.hold_s,
+            travel_s=self.scenario.link.silence_s,
             quantum=0.51,
             cuts=self.cuts,
             pauses=self.pauses,

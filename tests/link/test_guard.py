@@ -80,6 +80,22 @@ def test_silence_brings_the_safe_input_after_the_hold_at_any_rate(period_s):
     assert plant.u == [0]
 
 
+@pytest.mark.parametrize(
+    ("rate_hz", "link", "hold_s"),
+    [(200, {}, 0.015), (5000, {}, 0.01), (1, {}, 0.3), (200, {"hold_s": 0.006}, 0.006)],
+)
+def test_the_hold_follows_the_rate_and_a_short_one_does_not_cost_the_lease(rate_hz, link, hold_s):
+    guard, plant = held(period_s=1 / rate_hz, rate_hz=rate_hz, link=link)
+    guard.sampled(0, 0.0)
+    answer(guard, 0, [3.0], 0.0)
+    guard.sampled(1, 0.0)
+    guard.expire(0.99 * hold_s)
+    assert plant.u == [3]
+    assert guard.grant(b"b", 0.19) is None
+    guard.expire(1.01 * hold_s)
+    assert plant.u == [0]
+
+
 def test_heartbeats_do_not_keep_a_command_alive_past_unanswered_samples():
     guard, plant = held()
     guard.sampled(0, 0.0)

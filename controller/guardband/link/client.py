@@ -62,9 +62,9 @@ class PlantClient:
             VERSION, scenario.model.inputs, scenario.outputs, scenario.rate_hz, observer
         )
         self._period_s = scenario.period_s
-        self._lease_s = scenario.link.hold_s + LEASE_GRACE_S
+        self._lease_s = scenario.link.silence_s + LEASE_GRACE_S
         # Long enough for the lease of a controller that has just died to come free.
-        self._busy_patience_s = scenario.link.hold_s + 1.0
+        self._busy_patience_s = scenario.link.silence_s + 1.0
         self.welcome: Welcome | None = None
         self.armed = False
         self.fault: str | None = None

@@ -69,8 +69,9 @@ class Guard:
         """A period of None is lock-step, where nothing is ever late."""
         self._plant, self._say = plant, say
         self._limits = InputLimits(scenario)
-        self._takeover_s = scenario.link.hold_s
-        self._hold_s = math.inf if period_s is None else scenario.link.hold_s
+        self._takeover_s = scenario.link.silence_s
+        self._silence_s = math.inf if period_s is None else scenario.link.silence_s
+        self._hold_s = math.inf if period_s is None else scenario.link.hold_at(scenario.period_s)
         self._fresh_s = min(period_s or math.inf, self._hold_s)
         self.boot = new_id()
         self.lease: Lease | None = None
@@ -138,13 +139,13 @@ class Guard:
         """When the command in force lapses, if nothing more comes."""
         if self.lease is None or self.source == "safe":
             return math.inf
-        return min(self.lease.heard_at, self._unanswered_since) + self._hold_s
+        return min(self.lease.heard_at + self._silence_s, self._unanswered_since + self._hold_s)
 
     def expire(self, now: float) -> None:
         if now >= self.deadline:
             self._make_safe()
             self._say("safe input: the controller's commands stopped")
-        if self.lease and now - self.lease.heard_at >= self._hold_s + LEASE_GRACE_S:
+        if self.lease and now - self.lease.heard_at >= self._silence_s + LEASE_GRACE_S:
             self.release("the controller is gone")
 
     def check_plant(self) -> None:
