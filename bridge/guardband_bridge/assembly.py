@@ -16,9 +16,9 @@ from guardband_bridge.actuator import Actuator
 from guardband_bridge.bus import Bus
 from guardband_bridge.device import Device
 from guardband_bridge.drivers.base import Driver, Safety
-from guardband_bridge.interlock import Interlock
-from guardband_bridge.port import Port
+from guardband_bridge.safety.interlock import Interlock
 from guardband_bridge.settings import ON_OFF, Line, Output, Settings, Signal
+from guardband_bridge.transports.port import Port
 
 # A device's own watchdog runs out this long after the bridge should have written the safe input.
 WATCHDOG_MARGIN_S = 0.15

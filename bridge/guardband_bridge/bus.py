@@ -14,8 +14,8 @@ from guardband_bridge.errors import (
     PortLost,
     Silence,
 )
-from guardband_bridge.interlock import Interlock
-from guardband_bridge.port import Port
+from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.transports.port import Port
 
 _RETRY_S = 0.2
 _URGENT_RETRY_S = 0.02

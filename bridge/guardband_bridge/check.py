@@ -8,8 +8,8 @@ from guardband.scenario import Scenario
 from guardband_bridge.bus import Bus
 from guardband_bridge.device import Device
 from guardband_bridge.errors import DeviceError, LineError
-from guardband_bridge.timing import too_slow
-from guardband_bridge.trips import Trips, out_of_limits
+from guardband_bridge.safety.timing import too_slow
+from guardband_bridge.safety.trips import Trips, out_of_limits
 from guardband_bridge.workers import PATIENCE_S
 
 _READS = 10

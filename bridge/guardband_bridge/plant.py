@@ -10,8 +10,8 @@ from guardband.link.plant import Plant, Reading
 from guardband.scenario import Scenario
 from guardband_bridge.bus import Bus
 from guardband_bridge.device import State
-from guardband_bridge.interlock import Interlock
-from guardband_bridge.trips import Trips
+from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.safety.trips import Trips
 
 # The bridge must count as stalled a little before its guardian thinks so.
 _STALL_MARGIN_S = 0.02

@@ -11,10 +11,10 @@ from guardband.scenario import Scenario
 from guardband_bridge.assembly import assemble
 from guardband_bridge.bus import Bus
 from guardband_bridge.errors import PortBusy, PortLost
-from guardband_bridge.guardian import Guardian
-from guardband_bridge.interlock import Interlock
 from guardband_bridge.plant import DevicePlant
-from guardband_bridge.port import SerialPort
+from guardband_bridge.safety.guardian import Guardian
+from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.transports.serial_port import SerialPort
 from guardband_bridge.workers import PATIENCE_S, polling
 
 # More than an Uno misses while it starts.

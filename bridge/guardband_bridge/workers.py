@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from guardband_bridge.bus import Bus
-from guardband_bridge.interlock import Interlock
+from guardband_bridge.safety.interlock import Interlock
 
 # Long enough for an Uno to wake after its port is opened.
 PATIENCE_S = 3.0

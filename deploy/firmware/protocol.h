@@ -1,5 +1,5 @@
 /* Frames: COBS between zero bytes, little-endian fields, then CRC-16/CCITT-FALSE, high byte first.
- * guardband_bridge/frames.py is the other half. */
+ * guardband_bridge/drivers/board/frames.py is the other half. */
 #pragma once
 
 #include <stdbool.h>

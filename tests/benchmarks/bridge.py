@@ -13,8 +13,8 @@ from guardband.confidence import RunningRates
 from guardband.scenario import scenario_from_dict
 from guardband.scenario.limits import scenario_limits
 from guardband_bridge.assembly import assemble
-from guardband_bridge.interlock import Interlock
-from guardband_bridge.port import SerialPort
+from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.transports.serial_port import SerialPort
 from tests.benchmarks.harness import Row, duration, interleave
 from tests.bridge.helpers import Rehearsal, example, on_pty
 from tests.bridge.loops import LOOPS

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from guardband_bridge.drivers.board import ANALOG
+from guardband_bridge.drivers.board.driver import ANALOG
 from guardband_bridge.emulators.base import Emulator
 from guardband_bridge.emulators.rig import Wiring
 

@@ -5,10 +5,10 @@ import pytest
 from guardband.errors import InputError
 from guardband.scenario import scenario_from_dict
 from guardband_bridge.assembly import assemble, with_ports
-from guardband_bridge.interlock import Interlock
-from guardband_bridge.port import SerialPort
-from guardband_bridge.response import responses
-from guardband_bridge.timing import require_speed
+from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.safety.response import responses
+from guardband_bridge.safety.timing import require_speed
+from guardband_bridge.transports.serial_port import SerialPort
 from tests.bridge.helpers import example
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from guardband_bridge import frames
+from guardband_bridge.drivers.board import frames
+from guardband_bridge.drivers.board.frames import ANALOG_TOP, Action, Command, Fault
 from guardband_bridge.emulators.cable import emulator_for
-from guardband_bridge.frames import ANALOG_TOP, Action, Command, Fault
 from tests.bridge.helpers import Rehearsal, example
 
 

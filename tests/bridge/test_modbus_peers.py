@@ -8,8 +8,8 @@ import pytest
 from guardband.scenario import scenario_from_dict
 from guardband_bridge.assembly import assemble
 from guardband_bridge.errors import DeviceFault
-from guardband_bridge.interlock import Interlock
-from guardband_bridge.port import SerialPort
+from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.transports.serial_port import SerialPort
 from tests.bridge.helpers import example, on_pty, require
 
 READS = {

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from guardband_bridge.errors import Interrupted, PortBusy, PortLost, Silence
-from guardband_bridge.port import SerialPort
 from guardband_bridge.settings import Line
+from guardband_bridge.transports.serial_port import SerialPort
 
 
 @pytest.fixture

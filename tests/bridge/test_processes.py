@@ -13,11 +13,11 @@ import serial
 
 from guardband.link.children import Children
 from guardband.scenario import scenario_from_dict
-from guardband_bridge import guardian
 from guardband_bridge.assembly import assemble
 from guardband_bridge.emulators.cable import Cable
-from guardband_bridge.interlock import Interlock
-from guardband_bridge.port import SerialPort
+from guardband_bridge.safety import guardian
+from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.transports.serial_port import SerialPort
 from guardband_bridge.workers import left_unsafe, secure_all
 from tests.bridge.helpers import example, on_pty, parsed, patient, saved
 from tests.bridge.stand import running

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from guardband.errors import InputError
 from guardband.scenario.table import unknown
-from guardband_bridge.port import Port
 from guardband_bridge.settings import Output, Range, Settings, Signal
+from guardband_bridge.transports.port import Port
 
 S = TypeVar("S", bound=Settings)
 # By the scenario's names, in the device's own units.

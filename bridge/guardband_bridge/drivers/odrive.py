@@ -7,8 +7,8 @@ from operator import xor
 from guardband.errors import InputError
 from guardband_bridge.drivers.base import Driver, Safety, Traffic, Values, quoted
 from guardband_bridge.errors import DeviceFault, LineError, Mismatch
-from guardband_bridge.port import Port
 from guardband_bridge.settings import Output, Range, Settings
+from guardband_bridge.transports.port import Port
 
 IDLE, CLOSED_LOOP = 1, 8
 WATCHDOG_EXPIRED = 0x800

@@ -4,8 +4,8 @@ import re
 
 from guardband_bridge.drivers.base import Driver, Safety, Traffic, Values, quoted
 from guardband_bridge.errors import DeviceFault, LineError, Mismatch, Silence
-from guardband_bridge.port import Port
 from guardband_bridge.settings import Output, Range, Settings
+from guardband_bridge.transports.port import Port
 
 _BANNER = re.compile(rb"TCLab Firmware (Version )?\d[ -~]*", re.IGNORECASE)
 _TEMPERATURE = re.compile(rb"-?\d{1,3}\.\d{1,6}")

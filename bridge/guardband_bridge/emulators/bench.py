@@ -14,10 +14,10 @@ from guardband_bridge.emulators.base import Emulator
 from guardband_bridge.emulators.cable import Cable, emulator_for
 from guardband_bridge.emulators.rig import Rig
 from guardband_bridge.errors import PortLost
-from guardband_bridge.interlock import Interlock
 from guardband_bridge.plant import DevicePlant
-from guardband_bridge.port import Port
+from guardband_bridge.safety.interlock import Interlock
 from guardband_bridge.settings import Line
+from guardband_bridge.transports.port import Port
 from guardband_bridge.workers import PATIENCE_S, secure
 
 _CHECK_S = 0.1

@@ -2,10 +2,17 @@
 
 import math
 
-from guardband_bridge import frames
-from guardband_bridge.drivers.board import ANALOG, PWM, RELAYS
+from guardband_bridge.drivers.board import frames
+from guardband_bridge.drivers.board.driver import ANALOG, PWM, RELAYS
+from guardband_bridge.drivers.board.frames import (
+    ANALOG_TOP,
+    OVERSAMPLING,
+    Action,
+    Command,
+    Fault,
+    Reply,
+)
 from guardband_bridge.emulators.base import Emulator, Splitter
-from guardband_bridge.frames import ANALOG_TOP, OVERSAMPLING, Action, Command, Fault, Reply
 
 _SCAN_S = 0.05
 

@@ -17,8 +17,8 @@ from guardband_bridge.emulators.cable import Cable, emulator_for
 from guardband_bridge.emulators.faults import Script
 from guardband_bridge.emulators.rig import Rig
 from guardband_bridge.errors import PortLost
-from guardband_bridge.interlock import Interlock
-from guardband_bridge.port import SerialPort
+from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.transports.serial_port import SerialPort
 
 _TURN_S = 0.01
 

@@ -62,8 +62,8 @@ def command(
         from guardband.scenario import load_scenario
         from guardband_bridge.assembly import with_ports
         from guardband_bridge.plant import DevicePlant
+        from guardband_bridge.safety.timing import require_speed
         from guardband_bridge.service import SerialPlant
-        from guardband_bridge.timing import require_speed
         from guardband_bridge.workers import left_unsafe, secure_all
 
         loaded = with_ports(load_scenario(scenario_path(scenario)), port or [])

@@ -11,8 +11,8 @@ from guardband_bridge.drivers.modbus.registers import Address, Check, ModbusSett
 from guardband_bridge.drivers.modbus.unit import NoSuchAddress, Unit, data_bytes, exchange_s
 from guardband_bridge.drivers.modbus.wear import Wear
 from guardband_bridge.errors import DeviceFault, LineError, Mismatch, Silence
-from guardband_bridge.port import Port
 from guardband_bridge.settings import Output, Range, Signal
+from guardband_bridge.transports.port import Port
 
 _MAX_BLOCK = 100
 

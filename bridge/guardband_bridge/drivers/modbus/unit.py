@@ -12,8 +12,8 @@ from pymodbus.pdu import data_message as messages
 
 from guardband_bridge.drivers.modbus.registers import BIT_TABLES, Address, ModbusSettings
 from guardband_bridge.errors import DeviceFault, LineError, Silence
-from guardband_bridge.port import Port
 from guardband_bridge.settings import Line
+from guardband_bridge.transports.port import Port
 
 _QUIET_S = 0.1
 _EXCEPTION_BYTES, _WRITE_REPLY_BYTES = 5, 8

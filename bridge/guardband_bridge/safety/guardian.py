@@ -14,8 +14,8 @@ from functools import partial
 
 from guardband.scenario import Scenario, scenario_from_dict, scenario_to_dict
 from guardband_bridge.assembly import assemble
-from guardband_bridge.interlock import Interlock
-from guardband_bridge.port import SerialPort
+from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.transports.serial_port import SerialPort
 from guardband_bridge.workers import left_unsafe, secure_all
 
 _DRIVING, _SAFE = b"!", b"."

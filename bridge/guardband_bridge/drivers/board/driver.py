@@ -5,12 +5,19 @@ from collections.abc import Mapping
 
 import msgspec
 
-from guardband_bridge import frames
 from guardband_bridge.drivers.base import Driver, Safety, Traffic, Values
+from guardband_bridge.drivers.board import frames
+from guardband_bridge.drivers.board.frames import (
+    ANALOG_TOP,
+    OVERSAMPLING,
+    Action,
+    Command,
+    Fault,
+    Reply,
+)
 from guardband_bridge.errors import DeviceFault, LineError, Mismatch
-from guardband_bridge.frames import ANALOG_TOP, OVERSAMPLING, Action, Command, Fault, Reply
-from guardband_bridge.port import Port
 from guardband_bridge.settings import ON_OFF, Output, Range, Settings, Signal
+from guardband_bridge.transports.port import Port
 
 ANALOG = ("A0", "A1", "A2", "A3")
 PWM = ("PWM1", "PWM2")
@@ -135,6 +142,3 @@ class Board(Driver[BoardSettings]):
             if reply and reply.sequence == sequence:
                 self._last = reply
                 return reply
-
-
-DRIVER = Board

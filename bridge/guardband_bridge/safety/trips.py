@@ -2,7 +2,7 @@
 
 from guardband.scenario import Scenario
 from guardband_bridge.device import Device
-from guardband_bridge.response import ResponseWatch, responses
+from guardband_bridge.safety.response import ResponseWatch, responses
 
 
 class Trips:
