@@ -1,5 +1,8 @@
 """The controller that users hold."""
 
+import sys
+import zlib
+from functools import cached_property
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
@@ -233,7 +236,27 @@ class Controller:
         saved: dict[str, Any] = msgspec.to_builtins(
             self._settled().snapshot(), enc_hook=lambda array: array.tolist()
         )
-        return saved
+        return saved | {"model": self._fingerprint}
+
+    @cached_property
+    def _fingerprint(self) -> int:
+        scenario = self.scenario
+        stated = (scenario.model, scenario.measurement, scenario.rate_hz, scenario.control.law)
+        return zlib.crc32(msgspec.json.encode((stated, self.limit_names)))
+
+    def resume(self, snapshot: dict[str, Any], elapsed_s: float) -> list[str]:
+        """Take up an old snapshot, but let the filter start afresh from the next reading."""
+        if snapshot.get("model") != self._fingerprint:
+            return ["dropped what the law had learned, as the model has changed"]
+        runs = self._settled()
+        tick, safe = runs.tick, np.array(self.scenario.safe_input)[:, None]
+        self.restore(snapshot)
+        lost = round(elapsed_s * self.scenario.rate_hz) - 1
+        for _ in range(min(lost, self.design.model.delay + 2)):
+            runs.layout.push_input(runs.state, safe)
+        runs.estimator.skip(runs.state, sys.maxsize)
+        runs.tick, runs.blind = tick, True
+        return ["took up what the law had learned, and the inputs in the dead time"]
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         try:

@@ -44,6 +44,27 @@ def test_missed_steps_are_charged_and_do_not_shift_the_window():
     assert controller.step([23.4], missed=1409).margins[0] == pytest.approx(0.4)
 
 
+@pytest.mark.parametrize("plant_tick", [0, 130])
+def test_a_resumed_policy_goes_on_as_one_that_only_missed_the_ticks(plant_tick):
+    steady, resumed = build_controller(SCENARIO), build_controller(SCENARIO)
+    commands(steady, [[23.4]] * 100)
+    resumed.reset(plant_tick)
+    assert "is left" in resumed.resume(steady.snapshot(), 31 * 60)[0]
+    expected = [steady.step([23.4], missed=30), *(steady.step([23.4]) for _ in range(1400))]
+    for wanted in expected:
+        decision = resumed.step([23.4])
+        assert (decision.u, decision.margins) == (wanted.u, wanted.margins)
+
+
+def test_a_budget_is_not_resumed_in_another_window_or_at_another_rate():
+    spent = build_controller(SCENARIO)
+    commands(spent, [[23.4]] * 100)
+    for scenario, elapsed_s in ((SCENARIO, 1.5 * 86400), (replace(SCENARIO, rate_hz=1 / 30), 60)):
+        resumed = build_controller(scenario)
+        resumed.resume(spent.snapshot(), elapsed_s)
+        assert resumed.step([23.4]).margins[0] == pytest.approx(0.4)
+
+
 def test_a_silent_sensor_gives_the_safe_input():
     controller = build_controller(SCENARIO)
     first = controller.step([np.nan])

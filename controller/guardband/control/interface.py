@@ -60,5 +60,12 @@ class AnyController(Protocol):
 
     def restore(self, snapshot: dict[str, Any]) -> None: ...
 
+    def resume(self, snapshot: dict[str, Any], elapsed_s: float) -> list[str]:
+        """After `reset`, take up an old snapshot, and say what was taken up or dropped.
+
+        The schedule stays where `reset` put it. `elapsed_s` runs from the snapshot's last step to
+        the coming one, so it is one period if no tick was lost. Raises InputError on damage.
+        """
+
     def batch(self, runs: int) -> Batch:
         """New runs, which share nothing that changes with this controller."""

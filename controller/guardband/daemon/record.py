@@ -143,6 +143,9 @@ class Experiment:
     def restore(self, snapshot: dict[str, Any]) -> None:
         self._tick = snapshot["tick"]
 
+    def resume(self, snapshot: dict[str, Any], elapsed_s: float) -> list[str]:
+        return []
+
     def batch(self, runs: int) -> NoReturn:
         raise TypeError("a test signal drives one plant")
 

@@ -1,5 +1,6 @@
 """The controller that runs a learned policy. It needs no solver, and so no numba."""
 
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -132,6 +133,7 @@ class PolicyController:
         self.limit_names = [account.name for account in policy.constraints]
         # With no model to filter through, the estimate is the least state that gives the reading.
         self._state_per_reading = np.linalg.pinv(output_row(scenario)[None])[:, 0]
+        self._fingerprint = zlib.crc32(msgspec.json.encode((self.gains(), scenario.rate_hz)))
         self.reset()
 
     def get_ready(self) -> None:
@@ -192,7 +194,7 @@ class PolicyController:
         reading, silence, goal, applied = numbers
         place, spent = int(runner.places[0]), runner.ledger.spent[:, 0].tolist()
         saved = _Saved(runs.tick, runs.last_step, reading, silence, goal, applied, place, spent)
-        return msgspec.structs.asdict(saved)
+        return msgspec.structs.asdict(saved) | {"fingerprint": self._fingerprint}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         table = self.policy.budget_table
@@ -212,6 +214,22 @@ class PolicyController:
         )
         runs.goal[0], runs.applied[0] = saved.goal, saved.applied
         runs.runner.places[0], runs.runner.ledger.spent[:, 0] = saved.place, saved.spent
+
+    def resume(self, snapshot: dict[str, Any], elapsed_s: float) -> list[str]:
+        """A window that is still open goes on to its end, even if the plant side began anew."""
+        if snapshot.get("fingerprint") != self._fingerprint:
+            return ["dropped the spent budget, as the policy has changed"]
+        fresh = self._runs
+        self.restore(snapshot)
+        runs, lost = self._runs, max(0, round(elapsed_s * self.scenario.rate_hz) - 1)
+        runs.tick += lost
+        runs.silence += lost
+        ticks, steps = ticks_per_step(self.scenario, self.policy), self.policy.window_steps
+        if runs.last_step is None or runs.last_step // steps != runs.tick // ticks // steps:
+            self._runs = fresh
+            return ["the budget is new, as no window was left open"]
+        left = zip(self.limit_names, runs.runner.ledger.left[:, 0], strict=True)
+        return [f"took up the budget of {name}: {each:.4g} is left" for name, each in left]
 
     def batch(self, runs: int) -> PolicyRuns:
         return PolicyRuns(self.scenario, self.policy, runs)
