@@ -97,7 +97,7 @@ def test_bad_flags_exit_2_and_lose_nothing(tmp_path, words, message):
 @pytest.mark.parametrize(
     ("text", "columns", "message"),
     [
-        ("t,u,y\n0,1,2\n", Columns(), "needs --time, --input and --output; its columns are"),
+        ("t,u,y\n0,1,2\n", Columns(), "either --time or --period; its columns are"),
         ("t,u,y\n0,1,2\n", Columns("t", ["u"], ["U"]), "given twice"),
         ("t,u,y\n0,1,2\n5,1,2\n4,1,2\n", Columns("t", ["u"], ["y"]), "line 4.*goes back by 1 s"),
         ("t,u,y\n0,1,\n", Columns("t", ["u"], ["y"]), 'the output "y" has no values'),

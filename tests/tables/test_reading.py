@@ -74,16 +74,49 @@ def test_an_exact_name_beats_a_loose_one(read):
     assert [table.numbers(name)[0] for name in ("t", "T", "t(f)")] == [1, 2, 3]
 
 
-def test_a_lone_separator_is_read_as_the_rest_of_the_file_has_it(read):
-    assert read("a;b\n1.234;0,5\n2.500;1\n").numbers("a").tolist() == [1234, 2500]
-    assert read("a;b\n1,234;0,5\n").numbers("a").tolist() == [1.234]
-    assert read('a,b\n"1,234",0.5\n').numbers("a").tolist() == [1234]
-    assert read("a;b\n0.000;0,5\n1.002;1\n").numbers("a").tolist() == [0, 1.002]
-    assert read("a;b\n1,234;1\n", decimal=",").numbers("a").tolist() == [1.234]
-    assert read("a;b\n1,234;1\n", decimal=".").numbers("a").tolist() == [1234]
+@pytest.mark.parametrize(
+    ("text", "decimal", "values"),
+    [
+        ("a;b\n1.234;0,5\n2.500;1\n", None, [1234, 2500]),
+        ("a;b\n1,234;0,5\n", None, [1.234]),
+        ('a,b\n"1,234",0.5\n', None, [1234]),
+        ("a;b\n0.000;0,5\n1.002;1\n", None, [0, 1.002]),
+        ("a;b\n1,234;1\n", ",", [1.234]),
+        ("a;b\n1,234;1\n", ".", [1234]),
+        ('a,b\n"1.234","0,5"\n', None, [1234]),
+        ('a,b\n1.234,"0,5"\n', None, [1.234]),
+        ("a;b;unused\n1.234;1;0,5\n", None, [1.234]),
+    ],
+)
+def test_a_lone_separator_is_read_as_the_other_used_columns_have_it(read, text, decimal, values):
+    assert read(text, ["a", "b"], decimal=decimal).numbers("a").tolist() == values
 
 
-@pytest.mark.parametrize("cell", ["", "NaN", "n/a", "#N/A", "#DIV/0!", "-", "null"])
+def test_an_unused_column_does_not_settle_a_comma(read):
+    with pytest.raises(InputError, match="may mark decimals or thousands"):
+        read("a;unused\n1,234;0.5\n", ["a"]).numbers("a")
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("form", [form for form in SAME if "line break" not in form])
+def test_columns_by_number_with_or_without_a_header(read, form, header):
+    lines = SAME[form].splitlines(keepends=True)
+    kept = [line for line in lines if header or "eater 1" not in line.replace("_", " ")]
+    table = read("".join(kept), ["1", "2", "3"])
+    assert table.numbers("1").tolist() == [0, 1.5, 3]
+    assert table.numbers("3").tolist() == [21.5, -3.25, 1200.125]
+
+
+def test_no_row_of_data_is_taken_for_a_header(read):
+    table = read("0,off,5\n1,2,3\nn/a,n/a,n/a\n2,on,6\n", ["1", "2", "3"])
+    np.testing.assert_array_equal(table.numbers("2", gaps=True, states={}), [0, 2, np.nan, 1])
+
+
+def test_a_name_beats_a_number(read):
+    assert read("t,3,1\n7,8,9\n", ["t", "1"]).numbers("1").tolist() == [9]
+
+
+@pytest.mark.parametrize("cell", ["", "NaN", "n/a", "#N/A", "#DIV/0!", "-", "null", "unavailable"])
 def test_a_missing_value_is_a_gap_only_where_gaps_are_allowed(read, cell):
     table = read(f"a,b\n1,1\n{cell},2\n")
     assert math.isnan(table.numbers("a", gaps=True)[1])
@@ -101,7 +134,7 @@ def test_a_last_line_cut_short_gives_no_half_number(read):
     [
         ("", "the file is empty"),
         ("a,b\n", "no rows of data below the header on line 1"),
-        ("1,2\n3,4\n", "expected a header row"),
+        ("1,2\n3,4\n", "expected a header row, or else a column's number from 1 to 2"),
         ("aa,b\n1,2\n", 'unknown column "a"; did you mean "aa"?'),
         ("A,b, A\n1,2,3\n", 'may mean columns 1 ("A") and 3 ("A")'),
         ("a;b\n1,234;1\n", 'line 2, column "a": the comma in "1,234" may mark decimals'),

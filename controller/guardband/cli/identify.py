@@ -25,9 +25,21 @@ def _goal(name: str, text: str) -> Any:
 def command(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV file, or a guardband log.")],
     time: Annotated[str | None, _option("--time", "COL", "The column of times.", _DATA)] = None,
-    inputs: Annotated[Names, _option("--input", "COL", "An input; repeat for more.", _DATA)] = None,
+    period: Annotated[
+        float | None, _option("--period", "S", "Seconds between rows, in place of --time.", _DATA)
+    ] = None,
+    inputs: Annotated[
+        Names,
+        _option("--input", "COL", "An input's name, number or entity; repeat for more.", _DATA),
+    ] = None,
     outputs: Annotated[
         Names, _option("--output", "COL", "An output; repeat for more.", _DATA)
+    ] = None,
+    value: Annotated[
+        str | None, _option("--value", "COL", "The column of the entities' values.", _DATA)
+    ] = None,
+    states: Annotated[
+        Names, _option("--state", "WORD=NUMBER", "A word's value, as on=1 has.", _DATA)
     ] = None,
     time_unit: Annotated[
         str | None,
@@ -89,9 +101,11 @@ def command(
         named_values("--max-rate", max_rate),
         rate,
     )
-    recording = read_recording(
-        data, Columns(time, inputs or (), outputs or (), time_unit, dates, decimal)
+    words = named_values("--state", states)
+    columns = Columns(
+        time, inputs or (), outputs or (), time_unit, dates, decimal, period, value, words
     )
+    recording = read_recording(data, columns)
     recording = recording.between(start, math.inf if end is None else end)
     goals = goals.spelled_as(recording)
     if scenario and scenario.exists() and scenario.samefile(data):

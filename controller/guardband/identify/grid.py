@@ -44,7 +44,7 @@ def on_grid(recording: Recording) -> Grid:
             f"{source}: expected at least {MIN_READINGS} rows with distinct times, "
             f"got {len(np.unique(time_s))}"
         )
-    period_s, at, even = _clock(time_s)
+    period_s, at, even = _events(time_s, recording.y) if recording.by_change else _clock(time_s)
     if at[-1] >= MAX_ROWS:
         raise InputError(
             f"{source}: expected at most {MAX_ROWS:,} periods of {period_s:g} s, "
@@ -53,7 +53,7 @@ def on_grid(recording: Recording) -> Grid:
     if not even:
         notes.append(f"The clock is uneven, so the readings were resampled every {period_s:.4g} s.")
     rows = int(at[-1]) + 1
-    u = np.array([_held(at, column, rows) for column in recording.u.T])
+    u = np.array([_held(at, column, rows, even) for column in recording.u.T])
     y = np.array([_sampled(at, column, rows, even) for column in recording.y.T])
     for name, readings in zip(recording.outputs, y, strict=True):
         if (count := int(np.isfinite(readings).sum())) < MIN_READINGS:
@@ -68,7 +68,14 @@ def on_grid(recording: Recording) -> Grid:
             )
         if count < 0.999 * rows:
             notes.append(f"{name}: {rows - count} of {rows} periods have no reading.")
-    return Grid(period_s, u, y, _restarts(at, u), tuple(notes))
+    return Grid(period_s, u, y, () if recording.by_change else _restarts(at, u), tuple(notes))
+
+
+def _events(time_s: Array, y: Array) -> tuple[float, Array, bool]:
+    """Rows that keep no beat take the pace of the output that reports most often."""
+    steps = (np.diff(time_s[np.isfinite(column)]) for column in y.T)
+    period_s = float(min((np.median(each) for each in steps if len(each)), default=time_s[-1]))
+    return period_s, time_s / period_s, False
 
 
 def _spread_repeats(time_s: Array) -> Array:
@@ -105,13 +112,13 @@ def _clock(time_s: Array) -> tuple[float, Array, bool]:
     return period_s, at, False
 
 
-def _held(at: Array, values: Array, rows: int) -> Array:
-    """The input's mean over each period. Across a short gap, it changed half way."""
+def _held(at: Array, values: Array, rows: int, even: bool) -> Array:
+    """The input's mean over each period. In an even clock's short gap, it changed half way."""
     known = np.isfinite(values)
     at, values = at[known], values[known]
     steps = np.diff(at)
     usual = np.quantile(steps, 0.5) if len(steps) else 1.0
-    short_gap = (steps > 1.5 * usual) & (steps <= 3 * usual) & (steps == steps.round())
+    short_gap = even & (steps > 1.5 * usual) & (steps <= 3 * usual)
     edges = np.r_[0, at[1:] - short_gap * (steps - 1) / 2, rows + 1]
     cells = np.arange(rows + 1)
     first = np.searchsorted(edges, cells[:-1], "right") - 1
@@ -125,7 +132,7 @@ def _sampled(at: Array, values: Array, rows: int, even: bool) -> Array:
     known = np.isfinite(values)
     at, values = at[known], values[known]
     sampled = np.full(rows, np.nan)
-    if even:
+    if even or len(at) < 2:
         sampled[at.astype(int)] = values
         return sampled
     cells = np.arange(rows)

@@ -1,7 +1,8 @@
 """Inputs and outputs over time, from a CSV file or a log."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,10 @@ from guardband.runlog.reader import is_log
 from guardband.scenario import Scenario
 from guardband.scenario.table import unknown
 from guardband.tables import DataTable, read_table
+from guardband.tables.column import Column, shown
+from guardband.tables.entities import entity_column, entity_rows, value_column
 from guardband.tables.names import matching
+from guardband.tables.numbers import parse_numbers, shared_mark
 
 MAX_INPUTS = 10
 MAX_OUTPUTS = 20
@@ -30,6 +34,9 @@ class Columns:
     time_unit: str | None = None
     dates: str | None = None
     decimal: str | None = None
+    period_s: float | None = None
+    value: str | None = None
+    states: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class Recording:
     """`u[row, input]` holds from that row's time on. NaN in `u` or `y` is a missing value.
 
     `before` is the input in force until the first row, and `rig` the scenario that ran the
-    plant, where these are known.
+    plant, where these are known. With `by_change`, the rows are events and keep no beat.
     """
 
     source: str
@@ -49,6 +56,7 @@ class Recording:
     before: Array | None = None
     rig: Scenario | None = None
     notes: tuple[str, ...] = ()
+    by_change: bool = False
 
     def between(self, start_s: float, end_s: float) -> "Recording":
         """The rows within these times, counted from the first row."""
@@ -94,27 +102,72 @@ def read_recording(path: Path, columns: Columns) -> Recording:
 
 
 def _from_csv(path: Path, columns: Columns) -> Recording:
-    if not (columns.time and columns.inputs and columns.outputs):
+    time, period_s = columns.time, columns.period_s
+    if not (columns.inputs and columns.outputs) or (time is None) == (period_s is None):
         raise InputError(
-            f"{path}: a CSV file needs --time, --input and --output; its columns are "
-            + ", ".join(ascii(name) for name in read_table(path).names[:50])
+            f"{path}: a CSV file needs --input, --output and either --time or --period; its "
+            "columns are " + ", ".join(ascii(name) for name in read_table(path).names[:50])
         )
-    names = [columns.time, *columns.inputs, *columns.outputs]
-    table = read_table(path, names, decimal=columns.decimal)
-    _refuse_repeats([table.find(name) for name in names])
-    time_s = table.seconds(columns.time, unit=columns.time_unit, dates=columns.dates)
-    order = _time_order(table, columns.time, time_s)
-    u, y = (
-        np.column_stack([table.numbers(name, gaps=True) for name in group])[order]
-        for group in (columns.inputs, columns.outputs)
-    )
+    if period_s is not None and not 0 < period_s < math.inf:
+        raise InputError(f"--period: expected seconds above 0, got {period_s:g}")
+    clock, names = [] if time is None else [time], [*columns.inputs, *columns.outputs]
+    table = read_table(path, clock, maybe=names, decimal=columns.decimal)
+    entities = entity_column(table, names)
+    if entities:
+        time_s, values = _by_entity(table, entities, names, columns)
+    else:
+        _refuse_repeats([*clock, *names], [id(table.column(name)) for name in [*clock, *names]])
+        values = np.column_stack(
+            [table.numbers(n, gaps=True, states=columns.states) for n in names]
+        )
+        if time is None:
+            time_s = np.arange(len(table)) * np.float64(period_s)
+        else:
+            time_s = table.seconds(time, unit=columns.time_unit, dates=columns.dates)
+            order = _time_order(table, time, time_s)
+            time_s, values = time_s[order], values[order]
+    notes = []
+    if time is not None and not columns.time_unit and (unit := table.assumed_unit(time)):
+        notes.append(
+            f"The column {shown(time)} states no unit, so it was taken to be in {unit}. "
+            "If it is not, pass --time-unit ms, s, min or h."
+        )
     inputs, outputs = ([name.strip() for name in g] for g in (columns.inputs, columns.outputs))
-    return Recording(str(path), inputs, outputs, time_s[order], u, y)
+    u, y = np.hsplit(values, [len(inputs)])
+    return Recording(
+        str(path), inputs, outputs, time_s, u, y, notes=tuple(notes), by_change=bool(entities)
+    )
 
 
-def _refuse_repeats(names: list[str]) -> None:
+def _by_entity(
+    table: DataTable, entities: Column, names: list[str], columns: Columns
+) -> tuple[Array, Array]:
+    """Each time at which a signal changes, from when all inputs are known, and [row, signal]."""
+    if columns.time is None:
+        raise InputError(f"{table.source}: a file with a row for each change needs --time")
+    _refuse_repeats(names, [name.strip() for name in names])
+    value = columns.value
+    cells = table.column(value) if value else value_column(table, entities, columns.time)
+    rows = [entity_rows(entities, name) for name in names]
+    mark = shared_mark([cells.at(own) for own in rows])
+    stamps = table.seconds(columns.time, unit=columns.time_unit, dates=columns.dates)
+    time_s = np.unique(stamps[np.concatenate(rows)])
+    time_s = time_s[time_s >= max(stamps[own].min() for own in rows[: len(columns.inputs)])]
+    values = np.empty((len(time_s), len(names)))
+    for index, own in enumerate(rows):
+        own = own[np.argsort(stamps[own], kind="stable")]
+        latest = np.searchsorted(stamps[own], time_s, "right") - 1
+        numbers = parse_numbers(cells.at(own), table.decimal, mark, True, columns.states)
+        holds = index < len(columns.inputs)
+        values[:, index] = np.where(
+            holds | (stamps[own][latest] == time_s), numbers[latest], np.nan
+        )
+    return time_s, values
+
+
+def _refuse_repeats(names: Sequence[str], meanings: Sequence[object]) -> None:
     for index, name in enumerate(names):
-        if name in names[:index]:
+        if meanings[index] in meanings[:index]:
             raise InputError(f"{name!r} is given twice among --time, --input and --output")
 
 
@@ -161,7 +214,7 @@ def _from_log(path: Path, columns: Columns) -> Recording:
 
 def _chosen(kind: str, wanted: Sequence[str], names: list[str]) -> list[int]:
     found = [position(f"--{kind}", kind, name, names) for name in wanted]
-    _refuse_repeats([names[index] for index in found])
+    _refuse_repeats(wanted, found)
     return found or list(range(len(names)))
 
 

@@ -42,8 +42,12 @@ def scaled_seconds(column: Column, values: Array, unit: str | None) -> Array:
                 f"{column.source}: column {shown(column.title)}: {shown(column.unit)} is not a "
                 f"known unit of time; {_ADVICE} ms, s, min, h or d"
             )
-        size = _unstated_unit(column, values)
+        size = UNIT_SECONDS[_unit_by_size(column, values)]
     return values * size
+
+
+def assumed_unit(column: Column, values: Array) -> str | None:
+    return None if _unit_seconds(column, None) else _unit_by_size(column, values)
 
 
 def date_seconds(column: Column, unit: str | None, order: str | None) -> Array:
@@ -74,17 +78,17 @@ def _unit_seconds(column: Column, unit: str | None) -> float | None:
     return UNIT_SECONDS.get(column.unit.casefold().rstrip(".") or "".join(words[-1:]))
 
 
-def _unstated_unit(column: Column, values: Array) -> float:
-    for size in (1e-3, 1e-6, 1e-9):
-        if 9e8 < values.min() * size < 4e9:  # Unix time, from 1998 to 2096
-            return size
+def _unit_by_size(column: Column, values: Array) -> str:
+    for unit in ("milliseconds", "microseconds", "nanoseconds"):
+        if 9e8 < values.min() * UNIT_SECONDS[unit] < 4e9:  # Unix time, from 1998 to 2096
+            return unit
     if values.min() > 30_000 and values.max() < 60_000 and np.ptp(values) < 0.045 * len(values):
         raise column.error(
             0,
             f"{shown(column.cells[0])} may be seconds or a spreadsheet's date in days; "
             f"{_ADVICE} s or --time-unit d",
         )
-    return 1.0
+    return "seconds"
 
 
 def _timestamp(moment: datetime) -> float:

@@ -1,6 +1,6 @@
 """One column's cells, with what is needed to say where a bad one stands."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,17 @@ from guardband.errors import InputError
 
 @dataclass(frozen=True)
 class Column:
+    """`bare_point` says that it has a number like 1.234, unquoted, between separating commas."""
+
     source: str
     title: str
     unit: str
     cells: NDArray[Any]  # of numpy's StringDType
     lines: NDArray[np.int64]
+    bare_point: bool = False
+
+    def at(self, rows: NDArray[np.intp]) -> "Column":
+        return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
     def error(self, row: int, problem: str) -> InputError:
         title = shown(self.title)

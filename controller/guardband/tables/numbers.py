@@ -3,16 +3,20 @@
 import contextlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from guardband.model import Array
 from guardband.tables.column import Column
 
+STATES = {"on": 1, "off": 0, "true": 1, "false": 0, "yes": 1, "no": 0, "open": 1, "closed": 0}
 _MISSING = re.compile(
-    r"|[-–—?.]+|[+-]?nan|n\.?/?a\.?|null|none|#(n/a|nv|div/0!|value!|num!|ref!|name\?|null!)", re.I
+    r"|[-–—?.]+|[+-]?nan|n\.?/?a\.?|null|none|unavailable|unknown"
+    r"|#(n/a|nv|div/0!|value!|num!|ref!|name\?|null!)",
+    re.I,
 )
+_ROWS_SEARCHED_FOR_A_MARK = 200
 _OTHER = {".": ",", ",": "."}
 _WRITTEN_WITH = {
     mark: re.compile(
@@ -35,9 +39,25 @@ def evident_mark(cells: Iterable[str]) -> str | None:
     return next((marks[0] for marks in fits if len(marks) == 1), None)
 
 
-def parse_numbers(column: Column, stated: str | None, elsewhere: str | None, gaps: bool) -> Array:
-    """`stated` is the user's decimal mark, and `elsewhere` the one evident in the file."""
-    values = None
+def shared_mark(columns: Sequence[Column]) -> str | None:
+    """A comma if any column shows one, as that puts "1.234" in doubt in the others."""
+    samples = (c.cells[:: len(c.cells) // _ROWS_SEARCHED_FOR_A_MARK + 1] for c in columns)
+    marks = {evident_mark(cells.tolist()) for cells in samples}
+    return "," if "," in marks else "." if "." in marks else None
+
+
+def parse_numbers(
+    column: Column,
+    stated: str | None,
+    elsewhere: str | None,
+    gaps: bool,
+    states: Mapping[str, float] | None = None,
+) -> Array:
+    """`stated` is the user's decimal mark, and `elsewhere` the one that other columns show.
+
+    With `states`, those words and the usual ones stand for numbers.
+    """
+    values, elsewhere = None, "." if column.bare_point else elsewhere
     # Python would read 1_0 as 10.
     if (stated or elsewhere) != "," and (np.strings.find(column.cells, "_") < 0).all():
         with contextlib.suppress(ValueError):
@@ -45,7 +65,8 @@ def parse_numbers(column: Column, stated: str | None, elsewhere: str | None, gap
     if values is None:
         cells = column.cells.tolist()
         mark = stated or evident_mark(cells) or elsewhere
-        values = np.array([_number(column, row, cell, mark) for row, cell in enumerate(cells)])
+        words = {} if states is None else STATES | {w.casefold(): v for w, v in states.items()}
+        values = np.array([_number(column, row, c, mark, words) for row, c in enumerate(cells)])
     bad = np.isinf(values) if gaps else ~np.isfinite(values)
     if bad.any():
         raise column.expected(int(bad.argmax()), "a finite number")
@@ -56,7 +77,11 @@ def _tidy(cell: str) -> str:
     return cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("−", "-")
 
 
-def _number(column: Column, row: int, cell: str, mark: str | None) -> float:
+def _number(
+    column: Column, row: int, cell: str, mark: str | None, words: Mapping[str, float]
+) -> float:
+    if cell.casefold() in words:
+        return float(words[cell.casefold()])
     text = _tidy(cell)
     if _WRITTEN_WITH[mark or "."].fullmatch(text):
         if mark is None and "," in text:
@@ -70,4 +95,7 @@ def _number(column: Column, row: int, cell: str, mark: str | None) -> float:
         return np.nan
     if mark and marks_that_fit(text):
         raise column.expected(row, f'a number with "{mark}" as its decimal mark')
-    raise column.expected(row, "a number")
+    advice = (
+        "give a word its number with --state WORD=NUMBER" if words and text[0].isalpha() else ""
+    )
+    raise column.expected(row, "a number", advice)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -25,25 +26,39 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.I)
 
 
 def read_table(
-    path: str | Path, columns: Sequence[str] = (), *, decimal: str | None = None
+    path: str | Path,
+    columns: Sequence[str] = (),
+    *,
+    maybe: Sequence[str] = (),
+    decimal: str | None = None,
 ) -> DataTable:
-    """`columns` are the names that must be there; they pick the header from any title rows."""
+    """`columns` must be there, and `maybe` are used if they are. Both help to find the header."""
     if decimal not in (None, ".", ","):
         raise InputError(f'--decimal: expected "." or ",", got "{decimal}"')
-    source, text = str(path), _text(Path(path))
+    source, data, used = str(path), _utf8(Path(path)), [*columns, *maybe]
+    text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")
     try:
-        header = find_header(source, list(islice(text, MAX_TITLE_LINES)), columns)
+        header = find_header(source, list(islice(text, MAX_TITLE_LINES)), used)
         if len(header.titles) > MAX_COLUMNS:
             raise InputError(f"{source}: expected at most {MAX_COLUMNS} columns")
         for name in columns:
             locate(source, name, header.titles)
         text.seek(0)
-        return DataTable(source, _columns(source, header, _rows(source, text, header)), decimal)
+        found = _columns(source, header, _rows(source, text, header))
     except csv.Error as error:
         raise InputError(f"{source}: not readable as CSV: {error}; is a quote left open?") from None
+    # Without quotes in the file, no cell between commas can show a decimal comma.
+    if header.separator == "," and b'"' in data:
+        found = [replace(column, bare_point=_has_bare_point(column, data)) for column in found]
+    return DataTable(source, found, decimal, used)
 
 
-def _text(path: Path) -> io.TextIOWrapper:
+def _has_bare_point(column: Column, data: bytes) -> bool:
+    pointed = column.cells[np.strings.find(column.cells, ".") >= 0]
+    return bool(len(pointed)) and "," not in pointed[0] and f'"{pointed[0]}"'.encode() not in data
+
+
+def _utf8(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             too_large = path.stat().st_size > MAX_TABLE_BYTES
@@ -62,7 +77,7 @@ def _text(path: Path) -> io.TextIOWrapper:
     plain = decoded.lstrip("\ufeff").replace("\r\r\n", "\n")
     if not plain or plain.isspace():
         raise InputError(f"{path}: the file is empty")
-    return io.TextIOWrapper(io.BytesIO(plain.encode(errors="replace")), encoding="utf-8")
+    return plain.encode(errors="replace")
 
 
 class _Lines:
@@ -85,7 +100,8 @@ def _rows(source: str, text: Iterator[str], header: Header) -> Iterator[tuple[in
     last_line = header.line
     for row in reader:
         line, last_line = last_line + 1, header.line + reader.line_num
-        if not "".join(row).strip() or _COMMENT.match(row[0]) or row[:width] == header.titles:
+        repeated = header.in_file and row[:width] == header.titles
+        if not "".join(row).strip() or _COMMENT.match(row[0]) or repeated:
             continue
         if last_line > line and _swallows_rows(row, header):
             raise InputError(f"{source}: line {line}: a quote is left open, and swallows rows")
@@ -108,9 +124,9 @@ def _swallows_rows(row: list[str], header: Header) -> bool:
 
 def _wrong_width(source: str, line: int, count: int, header: Header) -> InputError:
     hint = "; a number or text with a comma in it needs quotes" if header.separator == "," else ""
+    model = f"in the header on line {header.line}" if header.in_file else "in the first row"
     return InputError(
-        f"{source}: line {line}: expected {len(header.titles)} cells, as in the header on "
-        f"line {header.line}, got {count}{hint}"
+        f"{source}: line {line}: expected {len(header.titles)} cells, as {model}, got {count}{hint}"
     )
 
 
