@@ -14,6 +14,8 @@ MAX_SIGNALS = 100
 MAX_CONSTRAINTS = 200
 MAX_STAGES = 10_000
 MAX_DELAY_STEPS = 3_000
+# Numbers in one of the arrays that grow as a product of several of these sizes.
+MAX_NUMBERS = 20_000_000
 MAX_RATE_HZ = 10_000
 MIN_RATE_HZ = 1e-5
 MAX_NAME_LENGTH = 100
@@ -29,6 +31,7 @@ def check_scenario(scenario: Scenario) -> None:
     _check_model(scenario)
     _check_inputs(scenario)
     _check_constraints(scenario)
+    _check_products(scenario)
     _check_control(scenario)
     _check_signals("setpoint", scenario.setpoint, scenario)
     check_hardware(scenario)
@@ -199,6 +202,20 @@ def _check_constraint(key: str, constraint: Constraint, shared: bool, scenario: 
         _check_order(where, stated.min, stated.max)
         if stated.risk is not None:
             _check_risk(where, stated.risk)
+
+
+def _check_products(scenario: Scenario) -> None:
+    """Sizes that are each within their limit could still take gigabytes together."""
+    model, limits = scenario.model, len(scenario.constraint)
+    states, inputs = len(model.states), len(model.inputs)
+    in_transit = model.delay_s * scenario.rate_hz * inputs
+    what = "for its steps × inputs × (states + inputs + constraints)"
+    _at_most("model.delay_s", in_transit * (states + inputs + limits), MAX_NUMBERS, what)
+    entries = [stage for constraint in scenario.constraint for stage in constraint.schedule]
+    if any(stage.terms for stage in entries):
+        times = len({stage.at_s for stage in entries})
+        what = "for its times × constraints × states, as it changes terms"
+        _at_most("constraint.schedule", times * limits * states, MAX_NUMBERS, what)
 
 
 def _check_control(scenario: Scenario) -> None:

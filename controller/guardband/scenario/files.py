@@ -1,6 +1,7 @@
 """Users' text files, and scenarios to and from TOML and plain data."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,17 @@ from guardband.scenario.schema import FORMAT_VERSION, Scenario
 from guardband.scenario.table import convert
 
 MAX_FILE_BYTES = 8_000_000
+MAX_KEY_PARTS = 16
+MAX_TABLES = 100_000
+
+_KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?"""
+# Long strings and comments come first, so that nothing inside them is taken for a key.
+_TOKEN = re.compile(
+    r"""(?s:"{3}(?:[^"\\]|\\.|"(?!""))*+"{0,5}|'{3}(?:[^']|'(?!''))*+'{0,5})|#.*"""
+    rf"|(?P<table>^[ \t]*+\[\[?[ \t]*+(?!\"{{3}}|'{{3}}))?"
+    rf"(?P<key>(?:{_KEY_PART})(?:[ \t]*+\.[ \t]*+(?:{_KEY_PART}))*+)[ \t]*+(?P<after>[=\]]?)",
+    re.MULTILINE,
+)
 
 
 def read_text(path: str | Path, max_bytes: int = MAX_FILE_BYTES) -> str:
@@ -54,12 +66,34 @@ def load_scenario(path: str | Path) -> Scenario:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    _check_keys(text)
     try:
         return tomllib.loads(text)
     except ValueError as error:
         raise InputError(f"not valid TOML: {error}") from None
     except RecursionError:
         raise InputError("not valid TOML: values are nested too deeply") from None
+
+
+def _check_keys(text: str) -> None:
+    """tomllib takes a kilobyte for each table, and memory by the square of a key's parts."""
+    tables = 0
+    for token in _TOKEN.finditer(text):
+        if token["key"] is None:
+            continue
+        parts = len(re.findall(_KEY_PART, token["key"]))
+        if parts > MAX_KEY_PARTS:
+            line = text.count("\n", 0, token.start()) + 1
+            raise InputError(
+                f"line {line}: values are nested too deeply; "
+                f"expected a key of at most {MAX_KEY_PARTS} dotted parts, got {parts}"
+            )
+        if token["after"] == "=":
+            tables += parts - 1
+        elif token["table"] and token["after"]:
+            tables += parts
+        if tables > MAX_TABLES:
+            raise InputError(f"expected at most {MAX_TABLES:,} tables, counting each dot in a key")
 
 
 def scenario_from_dict(data: dict[str, Any]) -> Scenario:
