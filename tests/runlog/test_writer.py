@@ -56,7 +56,9 @@ def disk(monkeypatch):
 def rotate_until(run, files):
     def done():
         run.steps(20)
-        return naming.part_path(run.log.path, files - 1).exists()
+        # Retention may have deleted that very file already.
+        later = set(naming.set_files(run.log.path)) - {run.log.path}
+        return any(path >= naming.part_path(run.log.path, files - 1) for path in later)
 
     wait_until(done)
 
@@ -149,6 +151,34 @@ def test_retention_deletes_only_this_scenarios_oldest_logs(tmp_path, keep):
     left = replay(open_log(run.log.path))
     assert left.mismatches == 0
     assert ["files missing from the set before it" in text for text in left.problems] == [True]
+
+
+def test_retention_spares_a_log_that_another_run_has_open(tmp_path):
+    rotation = Rotation(keep_files=1)
+    with Run(tmp_path, "heater", rotation=rotation) as first:
+        wait_until(lambda: first.log.path.stat().st_size)
+        second = make_log(tmp_path, 0, "heater", rotation=rotation)
+        first.steps(5)
+    assert replay(open_log(first.log.path)).steps == 5
+    third = make_log(tmp_path, 0, "heater", rotation=rotation)
+    assert list(tmp_path.iterdir()) == [third] != [second]
+
+
+def test_a_power_cut_takes_only_what_came_since_the_last_sync(tmp_path, disk, monkeypatch):
+    assert writer.FLUSH_S + sink.SYNC_S + writer.FLUSH_S < 4
+    monkeypatch.setattr(sink, "SYNC_S", 0.05)
+    path, after_cut = tmp_path / "a.mcap", tmp_path / "cut.mcap"
+    synced = []
+    disk.fsync = lambda _: synced.append(path.read_bytes())
+
+    def survivors():
+        # What had not been synced may come back as zeros.
+        after_cut.write_bytes(synced[-1] + bytes(4096))
+        return len(load_log(after_cut).steps)
+
+    with Run(path, "heater") as run:
+        run.steps(33)
+        wait_until(lambda: synced and survivors() == 33)
 
 
 @pytest.mark.parametrize("bad", [{"every_s": 0}, {"max_mb": math.nan}, {"keep_files": -1}])

@@ -5,13 +5,24 @@ from typing import Annotated
 
 import typer
 
+
+def log_path(text: str) -> Path:
+    """A Path forgets the slash that says "a folder", so the folder is made while it is known."""
+    if text.endswith(("/", "/.")):
+        Path(text).mkdir(parents=True, exist_ok=True)
+    return Path(text)
+
+
 DurationOption = Annotated[
     float | None, typer.Option(metavar="S", help="Stop after this many seconds of plant time.")
 ]
 LogOption = Annotated[
     Path | None,
     typer.Option(
-        metavar="FILE", help="A new log file, or a folder for one.", show_default="in ./logs"
+        metavar="FILE",
+        parser=log_path,
+        help="A new log file, or a folder for one.",
+        show_default="in ./logs",
     ),
 ]
 FastOption = Annotated[bool, typer.Option("--fast", help="Lock-step: no waiting, and repeatable.")]

@@ -41,6 +41,7 @@ COMMANDS = {
         "replay": "Recompute every decision in a log.",
         "report": "Write a log's report as one HTML file.",
         "export": "Write a log as CSV.",
+        "mend": "Close a log that was cut short, so that any MCAP tool reads it.",
         "playback": "Play a log back as a plant to a live daemon.",
     },
 }

@@ -30,6 +30,12 @@ def dated_files(folder: Path, name: str) -> list[Path]:
     return _matching(folder, re.escape(_slug(name)) + r"-\d{8}T\d{6}Z(?:-\d+)?", SUFFIX)
 
 
+def aside(path: Path, word: str) -> Path:
+    """An unused name for a copy of the file, as in run.mcap.cut and then run.mcap.cut-1."""
+    names = (f"{path.name}.{word}{f'-{n}' if n else ''}" for n in itertools.count())
+    return next(other for other in map(path.with_name, names) if not other.exists())
+
+
 def _slug(name: str) -> str:
     return re.sub(r"[^\w-]+", "_", name)[:48].strip("_-") or "run"
 

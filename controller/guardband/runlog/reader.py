@@ -13,7 +13,7 @@ from guardband.runlog.container import Damage, is_log, read_messages
 from guardband.runlog.records import FORMAT_VERSION, Checkpoint, End, Header, Record, decode
 from guardband.scenario import Scenario, scenario_from_dict
 
-__all__ = ["Log", "LogPaths", "is_log", "logged_scenario", "open_log"]
+__all__ = ["Log", "LogPaths", "is_log", "log_files", "logged_scenario", "open_log"]
 
 LogPaths = str | Path | Iterable[str | Path]
 # A run's id, a place in its set, and the file that holds it.
@@ -73,7 +73,8 @@ def open_log(paths: LogPaths, *, alone: bool = False) -> Log:
     The name that a run began with stands for its whole rotated set, unless `alone`.
     """
     named = [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
-    files = list({file.resolve(): file for path in named for file in _files(path, alone)}.values())
+    found = (file for path in named for file in log_files(path, alone))
+    files = list({file.resolve(): file for file in found}.values())
     parts, problems = _survey(files, named)
     # One later file of a set is complete in itself. Anything more stands for the run.
     whole = not alone and not (files == named[:1] and parts[0][1] > 0)
@@ -115,7 +116,8 @@ def logged_scenario(data: dict[str, object], source: Path) -> Scenario:
         raise InputError(f"{source}: the scenario in the log: {error}") from None
 
 
-def _files(path: Path, alone: bool) -> list[Path]:
+def log_files(path: Path, alone: bool) -> list[Path]:
+    """The files that one argument stands for."""
     try:
         if not path.is_dir():
             return [path] if alone else naming.set_files(path) or [path]

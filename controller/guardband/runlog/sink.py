@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 import time
 from collections.abc import Callable
@@ -15,12 +16,13 @@ from mcap.writer import Writer
 
 from guardband import __version__
 from guardband.errors import InputError
-from guardband.runlog import naming
+from guardband.runlog import disk, naming
 from guardband.runlog.records import End, Entry, Header, Record, encode, json_schema
 
 T = TypeVar("T")
 
 RETRY_S = 0.1
+SYNC_S = 2.0
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -68,7 +70,7 @@ class Sink:
         self.stored = 0
         self._header, self._rotation, self._name = header, rotation, name
         self._file: FileIO | None = None
-        self._unflushed = 0
+        self._unflushed, self._sync_at = 0, math.inf
         self._dated = path is None or path.is_dir()
         try:
             self.path = self._choose_path(path)
@@ -98,6 +100,8 @@ class Sink:
         self._file = self._file or self._insist(self._create)
         self._add_own(self._header)
         self.flush()
+        self._sync()
+        disk.sync_folder(self.path.parent)
 
     def add(self, kind: type[Entry], time_s: float, data: bytes) -> None:
         self._add(kind, time_s, data)
@@ -111,6 +115,8 @@ class Sink:
         self._drain()
         self.stored += self._unflushed
         self._unflushed = 0
+        if time.monotonic() >= self._sync_at:
+            self._sync()
 
     def rotate(self, time_s: float) -> None:
         self.close(End(time_s, "rotated", continued=True))
@@ -126,15 +132,20 @@ class Sink:
         self._add_own(end)
         self._mcap.finish()  # type: ignore[no-untyped-call]
         self._drain()
-        # Not every file system can sync.
-        with contextlib.suppress(OSError):
-            os.fsync(self._file.fileno())
+        self._sync()
         self.release()
 
     def release(self) -> None:
         file, self._file = self._file, None
         if file:
             file.close()
+
+    def _sync(self) -> None:
+        assert self._file
+        self._sync_at = math.inf
+        # Not every file system can sync.
+        with contextlib.suppress(OSError):
+            os.fsync(self._file.fileno())
 
     def _choose_path(self, path: Path | None) -> Path:
         folder = naming.DEFAULT_FOLDER if path is None else path if self._dated else path.parent
@@ -147,7 +158,9 @@ class Sink:
         return path
 
     def _create(self) -> FileIO:
-        return FileIO(naming.part_path(self.path, self._header.part), "x")
+        file = FileIO(naming.part_path(self.path, self._header.part), "x")
+        disk.mark_open(file)
+        return file
 
     def _begin_stream(self) -> None:
         self._spool, self._begun, self._sequence = _Spool(), time.monotonic(), 0
@@ -172,6 +185,7 @@ class Sink:
         file, rest = self._file, memoryview(self._spool.take())
         assert file
         while rest:
+            self._sync_at = min(self._sync_at, time.monotonic() + SYNC_S)
             rest = rest[self._insist(os.write, file.fileno(), rest) :]
 
     def _insist(self, action: Callable[..., T], *arguments: object) -> T:
@@ -199,5 +213,7 @@ class Sink:
             size = 0
             for count, path in enumerate(closed, start=2):
                 size += path.stat().st_size
-                if (keep_files and count > keep_files) or (keep_mb and size > keep_mb * 1e6):
+                surplus = (keep_files and count > keep_files) or (keep_mb and size > keep_mb * 1e6)
+                # An empty file may be one that its writer is about to mark.
+                if surplus and path.stat().st_size and not disk.is_open(path):
                     path.unlink()

@@ -153,6 +153,11 @@ class LogWriter:
     def reset(self, tick: int = 0) -> None:
         self._put(Reset(self._now(), tick))
 
+    def resumed(self) -> None:
+        """The controller took up a state that no earlier record leads to."""
+        if not self._gap:
+            self._checkpoint()
+
     def changed(self, scenario: Scenario) -> None:
         self._scenario = scenario
         self._put(Change(self._now(), scenario_to_dict(scenario)))
