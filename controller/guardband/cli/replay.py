@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from guardband.cli.common import JsonOption, console, print_json
+from guardband.cli.link_options import log_path
 from guardband.cli.log_options import AloneOption, LogsArgument
 from guardband.errors import InputError
 
@@ -30,7 +31,10 @@ def command(
     new_log: Annotated[
         Path | None,
         typer.Option(
-            "--log", metavar="FILE", help="Keep the re-simulation as a log, to report on."
+            "--log",
+            metavar="FILE",
+            parser=log_path,
+            help="Keep the re-simulation as a log, to report on.",
         ),
     ] = None,
     alone: AloneOption = False,
