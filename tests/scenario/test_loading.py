@@ -16,6 +16,8 @@ from guardband.scenario import (
     with_setpoint,
 )
 from guardband.scenario.arrays import model_arrays
+from guardband.scenario.changes import limits_in_force
+from guardband.scenario.files import parse_toml
 from guardband.scenario.limits import scenario_limits
 from tests.support import SCENARIOS
 
@@ -134,6 +136,66 @@ def test_a_schedule_carries_forward_what_a_stage_leaves_out():
     assert limits.g[stage, 0].tolist() == [0, 0, -1, -1, -1]
     assert limits.risk[stage, 0].tolist() == [0.02] * 4 + [0.1]
     assert np.array_equal(limits.h[stage, 0], [[-1, 0]] * 4 + [[-1, -2]])
+
+
+def scheduled(key, first, *later):
+    schedule = [{"at_s": at_s + 1, key: value} for at_s, value in enumerate(later)]
+    limit = {"name": "speed", "terms": {"speed": 1}, "max": 9, "risk": 0.05, "schedule": schedule}
+    return scenario_from_dict(tomllib.loads(MOTOR) | {"constraint": [limit | {key: first}]})
+
+
+@pytest.mark.parametrize(
+    ("key", "stated", "ordered", "right"),
+    [
+        ("max", [2, 0.5], 1.8, [1.8, 0.5]),
+        ("max", [2, 0.5], 2, [2, 0.5]),
+        ("max", [2, 0.5], 0.3, [0.3, 0.3]),
+        ("max", [2, 0.5], 3, [3, 3]),
+        ("max", [0.5, 2, 0.3], 1.8, [0.5, 1.8, 0.3]),
+        ("min", [-2, -0.5, -3], -1.8, [-1.8, -0.5, -1.8]),
+        ("risk", [0.05, 0.001], 0.01, [0.01, 0.001]),
+    ],
+)
+def test_tightening_a_limit_never_loosens_its_schedule(key, stated, ordered, right):
+    changed = with_limit(scheduled(key, *stated), "speed", **{key: ordered})
+    for second, value in enumerate(right):
+        for tick in (10 * second, 10 * second + 9):
+            assert limits_in_force(changed, tick)["speed"][key] == value
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a" + ".a" * 40_000 + " = 1", "line 1: .* at most 16 dotted parts"),
+        ("x = 1\n[ 'a'" + ' . "\\"."' * 40_000 + "]", "line 2: .* dotted parts"),
+        ('x = { y = """#""", a' + ".a" * 40_000 + " = 1 }", "dotted parts"),
+        ("".join(f"[t{n}{'.a' * 15}]\n" for n in range(7000)), "100,000 tables"),
+    ],
+    ids=["key", "table", "inline", "many"],
+)
+def test_keys_that_would_take_gigabytes_are_refused(text, words):
+    with pytest.raises(InputError, match=words):
+        parse_toml(text)
+
+
+@given(st.text("a.\"'\\#=[] \n"), st.booleans())
+def test_dots_in_text_and_comments_are_no_keys(text, multiline):
+    dots = "a." * 20 + "a"
+    data = {"a": text + "\n" + dots + text, text + dots: [dots, 1.5]}
+    written = tomli_w.dumps(data, multiline_strings=multiline)
+    literal = f"# {dots}\nb = '{dots}'\nc = [\n['''\n{dots}'''']]\n"
+    assert parse_toml(written + literal) == data | {"b": dots, "c": [[dots + "'"]]}
+
+
+def test_sizes_that_would_take_gigabytes_together_are_refused():
+    states, inputs = [f"x{n}" for n in range(200)], [f"u{n}" for n in range(100)]
+    with pytest.raises(InputError, match=r"model\.delay_s: expected at most 20000000"):
+        scenario_from_dict({"model": {"states": states, "inputs": inputs, "delay_s": 300}})
+    limit = {"terms": {"x0": 1}, "max": 1, "risk": 0.05}
+    schedule = [{"at_s": n, "terms": {"x1": 1}} for n in range(10_000)]
+    limits = [limit | {"schedule": schedule}, *[limit] * 199]
+    with pytest.raises(InputError, match=r"constraint\.schedule: expected at most 20000000"):
+        scenario_from_dict({"model": {"states": states, "inputs": ["u"]}, "constraint": limits})
 
 
 def test_an_operators_change_is_checked_like_the_file():

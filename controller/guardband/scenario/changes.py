@@ -1,22 +1,42 @@
 """What an operator may change while the loop runs."""
 
+import math
+from collections.abc import Collection
 from typing import Any
 
 from guardband.errors import InputError
 from guardband.scenario.files import scenario_from_dict, scenario_to_dict
-from guardband.scenario.schema import Scenario
+from guardband.scenario.schema import Constraint, Joint, Scenario
 from guardband.scenario.table import unknown
 
 
 def with_setpoint(scenario: Scenario, values: dict[str, float]) -> Scenario:
     """The scenario with these set points added or moved."""
-    sensor, states, kept = scenario.measurement, scenario.model.states, dict(scenario.setpoint)
-    for output, row in zip(sensor.outputs, sensor.C, strict=True) if sensor else ():
-        # An output that reads one state is another name for it, so either replaces the other.
-        aliases = {output, *(state for state, weight in zip(states, row, strict=True) if weight)}
-        if len(aliases) == 2 and aliases & values.keys():
-            kept = {name: value for name, value in kept.items() if name not in aliases}
+    replaced = with_aliases(scenario, values) - values.keys()
+    kept = {name: value for name, value in scenario.setpoint.items() if name not in replaced}
     return scenario_from_dict(scenario_to_dict(scenario) | {"setpoint": kept | values})
+
+
+def with_aliases(scenario: Scenario, names: Collection[str]) -> set[str]:
+    """These names and their others: an output that reads one state is another name for it."""
+    sensor, states, found = scenario.measurement, scenario.model.states, set(names)
+    for output, row in zip(sensor.outputs, sensor.C, strict=True) if sensor else ():
+        pair = {output, *(state for state, weight in zip(states, row, strict=True) if weight)}
+        if len(pair) == 2 and not pair.isdisjoint(names):
+            found |= pair
+    return found
+
+
+def find_limit(scenario: Scenario, name: str) -> Constraint | Joint:
+    """The constraint or group of this name, or the one whose side is named, as in `speed.max`."""
+    limits: list[Constraint | Joint] = [*scenario.constraint, *scenario.joint]
+    named = {limit.name: limit for limit in limits}
+    whole, _, side = name.rpartition(".")
+    if name not in named and whole in named and side in ("min", "max"):
+        return named[whole]
+    if name not in named:
+        raise unknown("limit", "constraint", name, named)
+    return named[name]
 
 
 def with_limit(
@@ -27,27 +47,46 @@ def with_limit(
     max: float | None = None,
     risk: float | None = None,
 ) -> Scenario:
-    """The scenario with new values for a constraint or group; they overrule its schedule."""
+    """The scenario with new values for a constraint or group.
+
+    Where the schedule is tighter it stands, unless the value is looser than all of the schedule.
+    """
+    whole = find_limit(scenario, name).name
+    if whole != name and risk is not None:
+        raise InputError(f'limit: both sides of "{whole}" share one risk; change it by that name')
     data = scenario_to_dict(scenario)
-    tables: dict[str, dict[str, Any]] = {
-        table["name"]: table for table in (*data.get("constraint", ()), *data.get("joint", ()))
-    }
-    whole, _, side = name.rpartition(".")
-    if name not in tables and whole in tables and side in ("min", "max"):
-        if risk is not None:
-            raise InputError(
-                f'limit: both sides of "{whole}" share one risk; change it by that name'
-            )
-        name = whole
-    if name not in tables:
-        raise unknown("limit", "constraint", name, tables)
-    table = tables[name]
+    tables = (*data.get("constraint", ()), *data.get("joint", ()))
+    table = next(table for table in tables if table["name"] == whole)
     for key, value in (("min", min), ("max", max), ("risk", risk)):
         if value is None:
             continue
         if key != "risk" and key not in table:
-            raise InputError(f'limit: "{name}" has no {key}; a new side needs a restart')
-        table[key] = value
-        for stage in table.get("schedule", ()):
-            stage.pop(key, None)
+            raise InputError(f'limit: "{whole}" has no {key}; a new side needs a restart')
+        _impose(table, key, value)
     return scenario_from_dict(data)
+
+
+def _impose(table: dict[str, Any], key: str, value: float) -> None:
+    sign = -1 if key == "min" else 1
+    entries = [table, *(stage for stage in table.get("schedule", ()) if key in stage)]
+    # Only a member of a group lacks a risk, and then it has no bound of its own.
+    slack = [sign * (entry.get(key, math.inf) - value) for entry in entries]
+    loosens_all = max(slack) < 0
+    for entry, spare in zip(entries, slack, strict=True):
+        if loosens_all or not spare < 0:
+            entry[key] = value
+
+
+def limits_in_force(scenario: Scenario, tick: int) -> dict[str, dict[str, float]]:
+    """The `min`, `max` and `risk` that each constraint and group has at this tick."""
+    time_s = (tick + 1e-9) * scenario.period_s
+    limits = {}
+    for constraint in scenario.constraint:
+        begun = [stage for stage in constraint.schedule if stage.at_s <= time_s]
+        limits[constraint.name] = {
+            key: value
+            for entry in (constraint, *begun)
+            for key in ("min", "max", "risk")
+            if (value := getattr(entry, key)) is not None
+        }
+    return limits | {group.name: {"risk": group.risk} for group in scenario.joint}
