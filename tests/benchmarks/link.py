@@ -59,6 +59,7 @@ def closed_loop(name, rate_hz, seconds, priority=None, orders=()):
         children.start("sim", *common).wait_for("listening on")
         run = children.start(
             "run",
+            f"--state={folder}",
             *common,
             "--duration",
             seconds,

@@ -28,7 +28,7 @@ def first_command(name):
         Children() as children,
     ):
         start = time.perf_counter()
-        run = children.start("run", name, "--endpoint", endpoint, "--log", folder)
+        run = children.start("run", name, "--endpoint", endpoint, "--log", folder, "--no-state")
         plant.expect("hello")
         plant.say("welcome", version=1, boot=1, lease=1, hardware=False)
         plant.say("sample", boot=1, tick=0, y=y, applied=scenario.safe_input)

@@ -34,6 +34,7 @@ def start(children, folder, path, duration_s, *sim_options):
     sim = children.start("sim", path, "--endpoint", endpoint, *sim_options)
     sim.wait_for("listening on")
     options = ["--endpoint", endpoint, "--name", folder.name, "--log", folder / "run.mcap"]
+    options += ["--state", folder]
     # Small files, so that rotation is exercised hundreds of times.
     run = children.start(
         "run", path, *options, "--duration", duration_s, "--rotate-mb", 2, "--json"

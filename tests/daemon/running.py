@@ -51,3 +51,16 @@ def replayed(log):
     result = json.loads(guardband("replay", log, "--json").stdout)
     assert result["mismatches"] == 0
     return result
+
+
+def welcome(plant, boot=1, **fields):
+    plant.expect("hello")
+    plant.ids = {"boot": boot}
+    plant.say("welcome", **{"version": 1, "lease": 7, "hardware": False, "lockstep": True} | fields)
+
+
+def exchange(plant, tick, y=1.0, applied=2.0, **fields):
+    plant.say("sample", tick=tick, y=[y], applied=[applied], **fields)
+    command = plant.expect("command")
+    assert (command["boot"], command["lease"], command["tick"]) == (plant.ids["boot"], 7, tick)
+    return command["u"][0]

@@ -50,6 +50,12 @@ def test_lockstep_repeats_exactly_and_a_log_is_never_overwritten(tmp_path):
     assert (again.returncode, "never overwritten" in again.stderr) == (2, True)
 
 
+def test_a_log_named_with_a_slash_is_a_folder_and_a_demo_keeps_no_state(tmp_path, state_home):
+    log = demo(tmp_path, saved(tmp_path), "--fast", "--duration", 1, "--log", "new/")["log"]
+    assert log.parent == tmp_path / "new"
+    assert not list(state_home.iterdir())
+
+
 def test_the_thermostat_policy_runs_with_time_quickened(tmp_path):
     result = demo(tmp_path, "thermostat", "--duration", 3600)
     assert result["steps"] == replayed(result["log"])["steps"] > 0
@@ -62,6 +68,7 @@ def test_the_thermostat_policy_runs_with_time_quickened(tmp_path):
         (["demo", "missing.toml"], "No such file"),
         (["demo", "--duration", "nan"], "--duration"),
         (["run", "heater", "--arm", "--shadow"], "--arm"),
+        (["run", "heater", "--state", "/dev/null/state"], "--no-state"),
         (["run", "heater", "--endpoint", "/tmp/plant"], "expected ipc://"),
     ],
 )

@@ -17,24 +17,11 @@ from guardband.link.server import PlantServer
 from guardband.runlog.arrays import load_log
 from guardband.wire.messages import Request
 from guardband.wire.orders import Arming
-from tests.daemon.running import daemon, replayed
+from tests.daemon.running import daemon, exchange, replayed, welcome
 from tests.link.rig import Peer, Recorder, served, tank
 from tests.support import wait_until
 
 PATIENT = tank(link={"hold_s": 60})
-
-
-def welcome(plant, boot=1, **fields):
-    plant.expect("hello")
-    plant.ids = {"boot": boot}
-    plant.say("welcome", **{"version": 1, "lease": 7, "hardware": False, "lockstep": True} | fields)
-
-
-def exchange(plant, tick, y=1.0, applied=2.0, **fields):
-    plant.say("sample", tick=tick, y=[y], applied=[applied], **fields)
-    command = plant.expect("command")
-    assert (command["boot"], command["lease"], command["tick"]) == (plant.ids["boot"], 7, tick)
-    return command["u"][0]
 
 
 @pytest.fixture

@@ -1,9 +1,12 @@
 import json
 import random
+import threading
 
 import numpy as np
 import pytest
 
+from guardband import Controller
+from guardband.daemon.orders import Orders
 from guardband.errors import InputError
 from guardband.link.endpoints import named_endpoint
 from guardband.link.operator import Declined
@@ -12,7 +15,7 @@ from guardband.runlog.arrays import load_log
 from guardband.runlog.writer import Rotation
 from guardband.wire.orders import Arming, Auto, Limit, Look, Manual, Setpoint, Stop
 from tests.daemon.running import daemon, replayed
-from tests.link.rig import Peer, Recorder, served
+from tests.link.rig import Peer, Recorder, served, tank
 from tests.support import guardband, wait_until
 
 
@@ -93,6 +96,75 @@ def test_the_loop_runs_on_while_a_change_is_prepared_and_survives_its_failure(ri
     with pytest.raises(Declined, match="overflow"):
         rig.order(Setpoint({"x": 3}))
     assert rig.order(Look()).setpoint == {"x": 5}
+
+
+@pytest.mark.parametrize("stop", [{"type": "arming", "action": "disarm"}, {"type": "stop"}])
+def test_a_stop_goes_ahead_of_waiting_orders_and_needs_no_token(rig, monkeypatch, stop):
+    prepare, release = Orders._prepare, threading.Event()
+    monkeypatch.setattr(Orders, "_prepare", lambda *given: release.wait(30) and prepare(*given))
+    rig.order(Arming("arm"))
+    wait_until(lambda: rig.plant.u[0] > 0)
+    endpoint = named_endpoint(rig.name, "ctl")
+    with Peer(endpoint) as other, Peer(endpoint) as operator:
+        for order in (
+            {"type": "setpoint", "values": {"x": 3}},
+            {"type": "manual", "values": {"u": 9}},
+            {"type": "arming", "action": "arm"},
+            {"type": "look"},
+        ):
+            other.send({"type": "ask", "version": 1, "order": {"type": "look"}})
+            token = other.expect("answer")["token"]
+            other.send({"type": "ask", "version": 1, "order": order, "token": token})
+        other.expect("answer")
+        operator.send({"type": "ask", "version": 1, "order": stop})
+        assert operator.expect("answer")["error"] is None
+        wait_until(lambda: rig.plant.u == [0])
+        writes = len(rig.plant.writes)
+        release.set()
+        errors = [other.expect("answer")["error"] for _ in range(3)]
+    if stop["type"] == "stop":
+        assert errors == ["the daemon is stopping"] * 3
+    else:
+        assert errors == [None, *["a later disarm went ahead of this order"] * 2]
+    assert not any(u[0] for u in rig.plant.writes[writes:])
+
+
+def test_a_disarm_that_comes_during_a_step_lets_no_later_command_through(tmp_path, monkeypatch):
+    step, take, taken, writes = Controller.step, Orders.take, threading.Event(), []
+
+    def slow_step(*arguments, **options):
+        writes.append(len(plant.writes))
+        taken.wait(30)
+        return step(*arguments, **options)
+
+    monkeypatch.setattr(Orders, "take", lambda *given: (take(*given), taken.set())[0])
+    with (
+        served(plant := Recorder(), lockstep=True) as endpoint,
+        daemon(tmp_path, endpoint) as rig,
+        Peer(named_endpoint(rig.name, "ctl")) as operator,
+    ):
+        wait_until(lambda: plant.u[0] > 0)
+        monkeypatch.setattr(Controller, "step", slow_step)
+        wait_until(lambda: writes)
+        operator.send(
+            {"type": "ask", "version": 1, "order": {"type": "arming", "action": "disarm"}}
+        )
+        assert not operator.expect("answer")["state"]["armed"]
+    assert sum(u[0] > 0 for u in plant.writes[writes[0] :]) == 1
+
+
+def test_status_shows_the_limit_in_force_and_no_order_erases_the_schedule(tmp_path):
+    limit = {"name": "full", "terms": {"x": 1}, "max": 2, "risk": 0.05}
+    scenario = tank(constraint=[limit | {"schedule": [{"at_s": 1, "max": 0.5}]}])
+    with (
+        served(Recorder(), lockstep=True) as endpoint,
+        daemon(tmp_path, endpoint, scenario) as rig,
+    ):
+        assert rig.until(lambda state: state.steps > 10).limits["full"]["max"] == 0.5
+        shown = [rig.order(Limit("full", max=x)).limits["full"]["max"] for x in (1.8, 0.2, 1.9, 3)]
+        result = guardband("ctl", "limit", "full.max", "--max", 1.8, "--daemon", rig.name)
+    assert shown == [0.5, 0.2, 0.5, 3]
+    assert "its schedule is tighter now, at max = 0.5" in result.stderr
 
 
 def test_a_file_begun_after_a_change_replays_alone(tmp_path):

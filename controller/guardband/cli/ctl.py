@@ -120,6 +120,15 @@ def _send(order: Order, daemon: str | None, keys: Path | None, as_json: bool) ->
         for label, text in _lines(state):
             if text:
                 print(printable(f"{label:<10}{text}"))
+    if isinstance(order, Limit):
+        _note_schedule(order, state)
+
+
+def _note_schedule(order: Limit, state: State) -> None:
+    in_force = state.limits.get(order.name) or state.limits[order.name.rpartition(".")[0]]
+    asked = {"min": order.min, "max": order.max, "risk": order.risk}
+    if tighter := {key: x for key, x in in_force.items() if asked[key] not in (None, x)}:
+        print(f"note: its schedule is tighter now, at {_listed(tighter)}", file=sys.stderr)
 
 
 def _lines(state: State) -> list[tuple[str, str | None]]:

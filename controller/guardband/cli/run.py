@@ -3,6 +3,7 @@
 import signal
 import sys
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,8 +17,9 @@ from guardband.cli.link_options import (
     LogOption,
     PriorityOption,
 )
+from guardband.errors import InputError
 
-_LOGS, _SOCKETS = "Log files", "Operators and viewers"
+_LOGS, _SOCKETS, _STATE = "Log files", "Operators and viewers", "What a restart keeps"
 
 
 def command(
@@ -34,6 +36,23 @@ def command(
     keys: KeysOption = None,
     priority: PriorityOption = None,
     cpu: CpuOption = None,
+    state: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="Keep the operator's orders and what the law has learned here.",
+            show_default="$STATE_DIRECTORY, or else $XDG_STATE_HOME/guardband",
+            rich_help_panel=_STATE,
+        ),
+    ] = None,
+    fresh: Annotated[
+        bool,
+        typer.Option("--fresh", help="Start from the scenario alone.", rich_help_panel=_STATE),
+    ] = False,
+    no_state: Annotated[
+        bool,
+        typer.Option("--no-state", help="Neither read nor keep a state.", rich_help_panel=_STATE),
+    ] = False,
     rotate_seconds: Annotated[
         float, typer.Option(help="Begin a new file this often.", rich_help_panel=_LOGS)
     ] = 3600,
@@ -69,10 +88,13 @@ def command(
 
     from guardband.build import build_controller
     from guardband.daemon.loop import Options, run_daemon
+    from guardband.daemon.state_file import default_folder
     from guardband.link.process import printable, set_realtime
     from guardband.runlog.writer import Rotation
     from guardband.scenario import load_scenario
 
+    if state and no_state:
+        raise InputError("--no-state: it keeps nothing, so leave out --state")
     options = Options(
         endpoint=endpoint,
         log=log,
@@ -84,6 +106,8 @@ def command(
         ctl=ctl,
         telemetry=telemetry,
         keys=keys,
+        state=None if no_state else state or default_folder(),
+        fresh=fresh,
     )
     controller = build_controller(load_scenario(scenario_path(scenario)))
     set_realtime(priority, cpu)

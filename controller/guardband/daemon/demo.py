@@ -56,7 +56,7 @@ class Demo:
             Children() as children,
             Subscriber(telemetry) as subscriber,
         ):
-            options = ["--endpoint", endpoint, "--telemetry", telemetry, "--json"]
+            options = ["--endpoint", endpoint, "--telemetry", telemetry, "--no-state", "--json"]
             options += [f"--duration={self.length_s}", *[f"--log={self.log}"] * bool(self.log)]
             daemon = children.start("run", *options, "--", self.path)
             while daemon.process.poll() is None and not stop.is_set():

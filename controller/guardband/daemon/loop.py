@@ -3,7 +3,8 @@
 import os
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any, cast
 
 import msgspec
@@ -11,10 +12,15 @@ import zmq
 
 from guardband.control.interface import AnyController
 from guardband.daemon.journal import Journal
+from guardband.daemon.keeper import Keeper
 from guardband.daemon.options import Options, Outcome
 from guardband.daemon.orders import Orders
+from guardband.daemon.overrides import Overrides, take_up
+from guardband.daemon.pace import too_slow
 from guardband.daemon.session import Session
+from guardband.daemon.state_file import Kept, read_state, state_path
 from guardband.daemon.swap import InForce
+from guardband.errors import InputError
 from guardband.link.channel import connect
 from guardband.link.client import PlantBusy
 from guardband.link.discovery import listen_as
@@ -54,6 +60,9 @@ def run_daemon(
     # A wrong endpoint or key is refused before a log is made.
     with connect(zmq.DEALER, plant_endpoint(scenario, options.endpoint), options.keys):
         pass
+    path = options.state and state_path(options.state, scenario, options.endpoint, options.shadow)
+    kept, overrides, news = _recall(controller, path, options.fresh)
+    slow = too_slow(controller) if options.purpose == "run" else None
     with ExitStack() as stack:
         stop = stop or stack.enter_context(stop_on_signals())
         say = say or stack.enter_context(background_stderr())
@@ -63,29 +72,49 @@ def run_daemon(
         name, (ctl, telemetry) = listen_as(stack, names, given, options.keys)
         log = LogWriter(
             options.log,
-            scenario,
+            controller.scenario,
             cast(AnyController, in_force),
             rotation=options.rotation,
             purpose=options.purpose,
         )
         journal = Journal(stack.enter_context(log), Publisher(telemetry), say)
-        session = Session(in_force, options, journal)
-        orders = Orders(session, name)
-        stack.enter_context(taking_orders(ctl, orders.obey))
-        stack.callback(orders.close)
         say(f"{name}: logging to {log.path}")
+        if slow:
+            journal.event("controller", f"warning: {slow}. Only lock-step can run this")
+        for text in news:
+            journal.event("state", text)
+        session = Session(in_force, options, journal, overrides, slow)
+        session.take_up(kept)
+        keeper = Keeper(path, session)
+        orders = Orders(session, keeper, name)
+        stack.enter_context(taking_orders(ctl, orders.take))
+        stack.callback(orders.close)
         say(f"waiting for the plant side at {session.client.endpoint}")
         # Leaving this block frees the lease, and so applies the safe input, before the log closes.
-        with session.client, frozen_heap():
-            _Loop(session, orders).run(stop)
+        with closing(keeper), session.client, frozen_heap():
+            _Loop(session, orders, keeper).run(stop)
         log.close(session.ending or "stopped")
     tally = session.tally
     return Outcome(tally.steps, tally.missed, tally.late, log.dropped, log.path, session.failure)
 
 
+def _recall(
+    controller: AnyController, path: Path | None, fresh: bool
+) -> tuple[Kept, Overrides, list[str]]:
+    """Give the controller an earlier run's set points and limits. The list is what to say."""
+    kept, news = read_state(path, fresh=fresh) if path else (Kept(), [])
+    overrides, taken = take_up(controller.scenario, kept.orders.overrides)
+    if overrides.entries:
+        try:
+            controller.update(overrides.in_force)
+        except InputError as error:
+            raise InputError(f"{path}: its orders do not fit ({error}); pass --fresh") from None
+    return kept, overrides, news + taken
+
+
 class _Loop:
-    def __init__(self, session: Session, orders: Orders) -> None:
-        self._session, self._orders = session, orders
+    def __init__(self, session: Session, orders: Orders, keeper: Keeper) -> None:
+        self._session, self._orders, self._keeper = session, orders, keeper
         self._notifier = Notifier()
         self._connected_at = self._pulse_at = clock()
         self._published: tuple[object, msgspec.Raw] | None = None
@@ -104,12 +133,15 @@ class _Loop:
         client, tally, chores_at = session.client, session.tally, 0.0
         while not (session.ending or stop.is_set()):
             sample = client.poll(min(_TURN_S, tally.next_silence - clock()))
+            self._orders.carry_out_stops()
+            session.keep_disarmed()
             if sample and not session.ending:
                 session.handle(sample)
             now = clock()
             if not sample:
                 session.notice_silence(now)
             self._orders.carry_out()
+            self._keeper.tend()
             if now >= chores_at:
                 chores_at = now + _TURN_S
                 self._chores(now)

@@ -21,6 +21,13 @@ class Modes:
         self._gap: list[float] | None = None
         self._ticks = self._ticks_left = 0
 
+    @property
+    def manual(self) -> dict[str, float] | None:
+        """The inputs set by hand, while in manual."""
+        if self.name != "manual":
+            return None
+        return dict(zip(self._scenario.model.inputs, self._manual, strict=True))
+
     def to_manual(self, values: dict[str, float]) -> None:
         """Inputs that are not named stay where they are."""
         names = self._scenario.model.inputs

@@ -23,6 +23,9 @@ class Options:
     ctl: str | None = None
     telemetry: str | None = None
     keys: Path | None = None
+    # The folder of the state file; with None, nothing is kept. `fresh` ignores what is there.
+    state: Path | None = None
+    fresh: bool = False
 
     def __post_init__(self) -> None:
         if self.duration_s is not None and not 0 < self.duration_s < math.inf:

@@ -1,64 +1,114 @@
-"""An operator's orders. They are checked on the operator's thread, and done between ticks."""
+"""An operator's orders. They are checked on a thread of their own, and done between ticks."""
 
 import os
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 
+from guardband.daemon.keeper import Keeper
+from guardband.daemon.overrides import Key
 from guardband.daemon.session import Session
 from guardband.errors import InputError
 from guardband.link.operator import Declined
-from guardband.scenario import with_limit, with_setpoint
-from guardband.scenario.schema import Constraint
-from guardband.wire.orders import Arming, Auto, Limit, Look, Manual, Order, Setpoint, State, Stop
+from guardband.scenario.changes import limits_in_force
+from guardband.wire.orders import (
+    Arming,
+    Auto,
+    Limit,
+    Look,
+    Manual,
+    Order,
+    Setpoint,
+    State,
+    Stop,
+    is_stop,
+)
+
+Result = Future[State]
 
 
 class Orders:
-    def __init__(self, session: Session, name: str) -> None:
-        self._session, self._name = session, name
+    """Stops and looks go straight to the loop. All others take their turn, one at a time."""
+
+    def __init__(self, session: Session, keeper: Keeper, name: str) -> None:
+        self._session, self._keeper, self._name = session, keeper, name
+        self._stops: deque[tuple[Order, Result]] = deque()
+        self._looks: deque[Result] = deque()
         self._waiting: deque[Callable[[], None]] = deque()
+        self._preparer = ThreadPoolExecutor(1, "orders")
+        self._stops_taken = 0
         self._closed = False
 
-    def obey(self, order: Order) -> State:
-        """On the operator's thread: do the slow part, then wait for the loop to do the rest."""
-        result: Future[State] = Future()
-        try:
-            change = self._prepare(order) if isinstance(order, Setpoint | Limit) else None
-            self._waiting.append(partial(self._do, order, change, result))
-        except (InputError, Declined) as error:
-            # Only the loop may write to the log.
-            self._waiting.append(partial(self._settle, order, result, error))
-        while result.done() or not self._closed:
-            with suppress(TimeoutError):
-                return result.result(0.05)
-        raise Declined("the daemon is stopping")
+    def take(self, order: Order) -> Result:
+        """On the operator's thread, which this never holds up."""
+        result = Result()
+        if isinstance(order, Look):
+            self._looks.append(result)
+        elif is_stop(order):
+            self._stops_taken += 1
+            self._stops.append((order, result))
+        elif not self._closed:
+            self._preparer.submit(self._in_turn, order, self._stops_taken, result)
+        return result
 
     def close(self) -> None:
         self._closed = True
 
+    def _in_turn(self, order: Order, stops: int, result: Result) -> None:
+        """On the orders' thread: do the slow part, then wait for the loop to do the rest."""
+        if self._closed:
+            return
+        try:
+            change = self._prepare(order) if isinstance(order, Setpoint | Limit) else None
+            self._waiting.append(partial(self._do_in_turn, order, stops, change, result))
+        except Exception as error:
+            # Only the loop may write to the log.
+            self._waiting.append(partial(self._settle, order, result, error))
+        while not (self._closed or wait([result], 0.05).done):
+            pass
+
     def _prepare(self, order: Setpoint | Limit) -> Callable[[], None]:
         self._need_law()
-        scenario, log = self._session.controller.scenario, self._session.journal.log
+        session, log = self._session, self._session.journal.log
         if isinstance(order, Setpoint):
-            changed = with_setpoint(scenario, order.values)
+            overrides = session.overrides.with_setpoint(order.values)
         else:
-            changed = with_limit(scenario, order.name, **_bounds(order))
-        take_over = self._session.in_force.prepare(changed, log.header.gains)
+            overrides = session.overrides.with_limit(order.name, _bounds(order))
+        take_over = session.in_force.prepare(overrides.in_force, log.header.gains)
 
         def change() -> None:
             take_over()
-            log.changed(changed)
+            session.overrides = overrides
+            log.changed(overrides.in_force)
 
         return change
 
-    def carry_out(self) -> None:
-        """On the loop's thread."""
-        if self._waiting:
-            self._waiting.popleft()()
+    def carry_out_stops(self) -> None:
+        """On the loop's thread, as is all that follows."""
+        for _ in range(len(self._stops)):
+            order, result = self._stops.popleft()
+            self._do(order, None, result)
 
-    def _do(self, order: Order, change: Callable[[], None] | None, result: Future[State]) -> None:
+    def carry_out(self) -> None:
+        self.carry_out_stops()
+        if self._waiting and not self._session.ending:
+            self._waiting.popleft()()
+        if self._looks:
+            state = self.state()
+            for _ in range(len(self._looks)):
+                self._looks.popleft().set_result(state)
+
+    def _do_in_turn(
+        self, order: Order, stops: int, change: Callable[[], None] | None, result: Result
+    ) -> None:
+        drives = isinstance(order, Manual) or order == Arming("arm")
+        if drives and stops != self._stops_taken:
+            self._settle(order, result, "a later disarm went ahead of this order")
+        else:
+            self._do(order, change, result)
+
+    def _do(self, order: Order, change: Callable[[], None] | None, result: Result) -> None:
         try:
             if isinstance(order, Arming):
                 self._need_control()
@@ -66,20 +116,14 @@ class Orders:
             if change:
                 change()
             elif isinstance(order, Manual | Auto):
-                self._switch(order)
+                self._need_control()
+                self._need_law()
+                self._session.switch(order)
             elif isinstance(order, Stop):
                 self._session.finish("operator")
         except (InputError, Declined) as error:
             return self._settle(order, result, error)
         return self._settle(order, result, None)
-
-    def _switch(self, order: Manual | Auto) -> None:
-        self._need_control()
-        self._need_law()
-        if isinstance(order, Auto):
-            self._session.modes.to_auto(order.over_s)
-        else:
-            self._session.modes.to_manual(order.values)
 
     def _need_law(self) -> None:
         if self._session.options.purpose != "run":
@@ -89,10 +133,21 @@ class Orders:
         if self._session.options.shadow:
             raise Declined("this daemon is a shadow, and drives nothing")
 
-    def _settle(self, order: Order, result: Future[State], error: Exception | str | None) -> None:
-        if not isinstance(order, Look):
-            refused = "" if error is None else f" (refused: {error})"
-            self._session.journal.event("operator", f"operator: {_describe(order)}{refused}")
+    def _settle(self, order: Order, result: Result, error: Exception | str | None) -> None:
+        # The daemon's part of a disarm is done even if the plant side did not answer.
+        stands = isinstance(error, str) and is_stop(order)
+        if stands:
+            error = f"{error}; the daemon sends only the safe input until it is armed"
+        remark = "" if error is None else f" ({error})" if stands else f" (refused: {error})"
+        self._session.journal.event("operator", f"operator: {_describe(order)}{remark}")
+        if (error is None or stands) and not isinstance(order, Stop):
+            self._keeper.save(partial(self._answer, result, error))
+        else:
+            self._answer(result, error, None)
+
+    def _answer(self, result: Result, error: Exception | str | None, unsaved: str | None) -> None:
+        if unsaved:
+            error = f"{error or 'the order is in force'}, but a restart may forget it: {unsaved}"
         if error is None:
             result.set_result(self.state())
         else:
@@ -126,22 +181,21 @@ class Orders:
             inputs=named(scenario.model.inputs, step.applied if step else None),
             margins=named(log.header.limit_names, step.margins if step else None),
             setpoint=scenario.setpoint,
-            limits={each.name: _bounds(each) for each in scenario.constraint}
-            | {each.name: {"risk": each.risk} for each in scenario.joint},
+            limits=limits_in_force(scenario, step.tick if step else 0),
         )
 
 
-def _bounds(limit: Constraint | Limit) -> dict[str, float]:
-    given = {"min": limit.min, "max": limit.max, "risk": limit.risk}
+def _bounds(limit: Limit) -> dict[Key, float]:
+    given: dict[Key, float | None] = {"min": limit.min, "max": limit.max, "risk": limit.risk}
     return {key: value for key, value in given.items() if value is not None}
 
 
 def _describe(order: Order) -> str:
     if isinstance(order, Arming):
         return order.action
-    word, values = type(order).__name__.lower(), {}
+    word, values = type(order).__name__.lower(), list[tuple[str, float]]()
     if isinstance(order, Setpoint | Manual):
-        values = order.values
+        values = list(order.values.items())
     elif isinstance(order, Limit):
-        word, values = f"limit {order.name}", _bounds(order)
-    return " ".join([word, *(f"{name}={value:.12g}" for name, value in values.items())])[:1000]
+        word, values = f"limit {order.name}", list(_bounds(order).items())
+    return " ".join([word, *(f"{name}={value:.12g}" for name, value in values)])[:1000]

@@ -1,6 +1,7 @@
 """One controller joined to one plant side: what happens to each sample."""
 
 import math
+import time
 
 from msgspec.structs import replace
 from numpy.linalg import LinAlgError
@@ -10,14 +11,19 @@ from guardband.control.interface import AnyController
 from guardband.daemon.journal import Journal
 from guardband.daemon.modes import Modes
 from guardband.daemon.options import Options
+from guardband.daemon.overrides import Overrides
+from guardband.daemon.resume import resume_law, resume_manual, ticks_since
+from guardband.daemon.state_file import Kept, LawState, Standing
 from guardband.daemon.swap import InForce
 from guardband.daemon.tally import Tally
+from guardband.errors import InputError
 from guardband.link.client import Done, PlantClient
 from guardband.link.endpoints import plant_endpoint
 from guardband.link.guard import InputLimits
 from guardband.link.ticker import clock
 from guardband.runlog.records import Step
 from guardband.wire.messages import Action, Sample, Welcome
+from guardband.wire.orders import Auto, Manual
 
 # After a longer gap, the old estimate is worth less than the time it takes to carry it across.
 MOST_MISSED = 1000
@@ -28,8 +34,18 @@ _EVENT_KINDS = {"connected": "link", "disconnected": "link", "fault": "fault", "
 
 
 class Session:
-    def __init__(self, in_force: InForce, options: Options, journal: Journal) -> None:
+    """`too_slow` is why the controller cannot follow a plant side that keeps real time."""
+
+    def __init__(
+        self,
+        in_force: InForce,
+        options: Options,
+        journal: Journal,
+        overrides: Overrides,
+        too_slow: str | None,
+    ) -> None:
         self.in_force, self.options, self.journal = in_force, options, journal
+        self.overrides, self._too_slow = overrides, too_slow
         self.ending: str | None = None
         self.failure: str | None = None
         scenario = self.controller.scenario
@@ -50,6 +66,35 @@ class Session:
         self._armed_under: Welcome | None = None
         self._may_drive = self._drove = False
         self._next_silence_logged = 1
+        # An operator's disarm stands until an operator arms, whatever a new lease or --arm says.
+        self._disarmed = False
+        self._awaited: Done | None = None
+        # From an earlier run, until the first sample shows whether they still fit the plant.
+        self._kept_law: LawState | None = None
+        self._kept_manual: dict[str, float] | None = None
+        self._hardware, self._stepped_at = False, 0.0
+
+    def take_up(self, kept: Kept) -> None:
+        self._kept_law, self._kept_manual = kept.law, kept.orders.manual
+        if self._kept_manual is not None:
+            self.modes.to_manual({})
+            self.journal.event("state", "took up the operator's manual mode")
+        if kept.orders.disarmed and not self.options.shadow:
+            self._disarmed, self._arm_pending = True, False
+            despite = ", despite --arm," if self.options.arm else ""
+            self.journal.event("state", f"staying disarmed{despite} until `guardband ctl arm`")
+
+    def standing(self) -> Standing:
+        manual = self._kept_manual or self.modes.manual
+        return Standing(self.overrides.entries, self._disarmed, manual)
+
+    def law_state(self) -> LawState | None:
+        last = self.tally.last
+        if last is None:
+            return self._kept_law
+        stepped_at = time.time() - (clock() - self._stepped_at)
+        snapshot = self.controller.snapshot()
+        return LawState(snapshot, self._hardware, last.boot, last.tick, stepped_at)
 
     @property
     def controller(self) -> AnyController:
@@ -61,7 +106,8 @@ class Session:
             return "shadow"
         if self.client.fault is not None:
             return "fault"
-        return self.modes.name if self.client.armed and self._may_drive else "disarmed"
+        driving = self.client.armed and self._may_drive and not self._disarmed
+        return self.modes.name if driving else "disarmed"
 
     def finish(self, reason: str, failure: str | None = None) -> None:
         if self.ending is None:
@@ -75,14 +121,40 @@ class Session:
             self.client.answer(sample, self._safe)
             return
         gap, silent = tally.gap(sample), tally.silent
+        missed = gap if gap is not None and gap <= MOST_MISSED else 0
+        before = None if gap == missed else self.law_state()
         if not tally.arrive(sample, came_at, paced=not self.journal.log.lockstep):
             return
-        missed = gap if gap is not None and gap <= MOST_MISSED else 0
         if gap != missed:
-            self._reset(sample.tick)
+            self._rejoin(sample, before)
+        self._stepped_at = came_at
         self._take_step(sample, missed, came_at)
         self._note_losses(sample, gap, silent)
         self.controller.get_ready()
+
+    def _rejoin(self, sample: Sample, before: LawState | None) -> None:
+        """The first sample after a restart of either side, or after a long absence."""
+        assert self.client.welcome
+        self._hardware = self.client.welcome.hardware
+        self._reset(sample.tick)
+        news = []
+        if before:
+            news += resume_law(self.controller, before, sample, self._hardware)
+            self.journal.log.resumed()
+        if self._kept_manual:
+            away_s = (ticks_since(before, sample) - 1) / self._rate_hz
+            driving = self._may_drive and sample.fault is None
+            news.append(resume_manual(self.modes, self._kept_manual, away_s, driving))
+        self._kept_law = self._kept_manual = None
+        for text in news:
+            self.journal.event("state", text)
+
+    def switch(self, order: Manual | Auto) -> None:
+        if isinstance(order, Auto):
+            self.modes.to_auto(order.over_s)
+        else:
+            self.modes.to_manual(order.values)
+        self._kept_manual = None
 
     def _take_step(self, sample: Sample, missed: int, came_at: float) -> None:
         """Decide and answer first; everything else waits until the command has left."""
@@ -129,7 +201,7 @@ class Session:
 
     def _send(self, sample: Sample, decision: Decision) -> list[float]:
         u = self._safe
-        if self._may_drive and (self.client.armed or self._arm_pending):
+        if self._may_drive and not self._disarmed and (self.client.armed or self._arm_pending):
             blind = decision.branch == Branch.SAFE
             u = self.modes.command(decision.u.tolist(), sample.applied, blind)
         self.client.answer(sample, u)
@@ -143,10 +215,26 @@ class Session:
 
     def ask(self, action: Action, done: Done) -> None:
         if action == "disarm":
-            self._arm_pending = False
+            self._disarmed, self._arm_pending, self._kept_manual = True, False, None
+            self.modes.disarmed()
         elif action == "arm":
             self._may_drive, self._armed_under = True, self.client.welcome
-        self.client.request(action, done)
+
+        def answered(error: str | None) -> None:
+            # An arm that a later disarm has followed lifts nothing.
+            if self._awaited is answered:
+                self._awaited = None
+                if action == "arm" and error is None:
+                    self._disarmed = False
+            done(error)
+
+        self._awaited = answered
+        self.client.request(action, answered)
+
+    def keep_disarmed(self) -> None:
+        """A simulator arms itself for each new lease, and a request can be lost."""
+        if self._disarmed and self.client.armed and self._awaited is None:
+            self.ask("disarm", lambda _: None)
 
     def _note_losses(self, sample: Sample, gap: int | None, silent: int) -> None:
         lost = silent if gap is None else gap
@@ -174,6 +262,8 @@ class Session:
         welcome = self.client.welcome
         self.journal.event(_EVENT_KINDS.get(kind, "mode"), text)
         if kind == "connected" and welcome:
+            if self._too_slow and not (welcome.lockstep or self.options.shadow):
+                raise InputError(self._too_slow)
             self.journal.log.lockstep = welcome.lockstep
             self._may_drive = not welcome.hardware or welcome == self._armed_under
             self._drove = False

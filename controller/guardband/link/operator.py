@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,12 +16,13 @@ from guardband.link.guard import new_id
 from guardband.link.ticker import clock
 from guardband.wire.codec import Decoder, WireError, encode
 from guardband.wire.messages import VERSION
-from guardband.wire.orders import Answer, Ask, Look, Order, State
+from guardband.wire.orders import Answer, Ask, Look, Order, State, is_stop
 
 TOKEN_LIFE_S = 5.0
 _MOST_TOKENS = 1024
-# Between messages, so that a flood takes next to none of the interpreter from the loop.
-_PAUSE_S = 0.005
+_MOST_WAITING = 16
+# Between messages, so that a flood takes little of the interpreter from the loop.
+_PAUSE_S = 0.001
 _LOOK_S = 5.0
 # A change of limits may need the offline stage's back-offs anew.
 _ORDER_S = 120.0
@@ -33,24 +35,47 @@ class Declined(Exception):
     """An order that cannot be carried out now."""
 
 
-class _Desk:
-    def __init__(self, obey: Callable[[Order], State]) -> None:
-        self._obey = obey
-        self._tokens: dict[int, float] = {}
+Take = Callable[[Order], Future[State]]
 
-    def answer(self, data: bytes) -> Answer:
+
+class _Desk:
+    """Never waits for an order to be done, as the next message may be a disarm."""
+
+    def __init__(self, channel: Channel, take: Take) -> None:
+        self._channel, self._take = channel, take
+        self._tokens: dict[int, float] = {}
+        self.open: list[tuple[bytes, Order, Future[State]]] = []
+
+    def receive(self) -> None:
+        peer, data = self._channel.receive_from()
         try:
             ask = _decode_ask(data)
-            if isinstance(ask.order, Look):
-                return Answer(VERSION, self._obey(ask.order), self._issue())
-            if clock() > self._tokens.pop(ask.token, 0.0):
-                raise Declined("this order is old or was sent before; send it anew")
-            return Answer(VERSION, self._obey(ask.order))
-        except (WireError, InputError, Declined) as error:
-            return Answer(VERSION, error=str(error)[:2000], bad_input=isinstance(error, ValueError))
+            if _takes_its_turn(ask.order):
+                self._admit(ask.token)
+            self.open.append((peer, ask.order, self._take(ask.order)))
         except Exception as error:
-            # Whatever one order breaks, the next may be a disarm.
-            return Answer(VERSION, error=f"the order failed: {error!r:.1000}")
+            self._channel.send_to(peer, encode(_refusal(error)))
+
+    def _admit(self, token: int) -> None:
+        if clock() > self._tokens.pop(token, 0.0):
+            raise Declined("this order is old or was sent before; send it anew")
+        if sum(_takes_its_turn(order) for _, order, _ in self.open) >= _MOST_WAITING:
+            raise Declined(f"{_MOST_WAITING} orders are waiting already; send it later")
+
+    def answer(self, *, closing: bool = False) -> None:
+        waiting, self.open = self.open, []
+        for peer, order, result in waiting:
+            if not result.done():
+                if not closing:
+                    self.open.append((peer, order, result))
+                    continue
+                answer = _refusal(Declined("the daemon is stopping"))
+            elif error := result.exception():
+                answer = _refusal(error)
+            else:
+                token = self._issue() if isinstance(order, Look) else 0
+                answer = Answer(VERSION, result.result(), token)
+            self._channel.send_to(peer, encode(answer))
 
     def _issue(self) -> int:
         if len(self._tokens) >= _MOST_TOKENS:
@@ -60,16 +85,27 @@ class _Desk:
         return token
 
 
+def _takes_its_turn(order: Order) -> bool:
+    return not (isinstance(order, Look) or is_stop(order))
+
+
+def _refusal(error: BaseException) -> Answer:
+    if isinstance(error, WireError | InputError | Declined):
+        return Answer(VERSION, error=str(error)[:2000], bad_input=isinstance(error, ValueError))
+    return Answer(VERSION, error=f"the order failed: {error!r:.1000}")
+
+
 @contextmanager
-def taking_orders(channel: Channel, obey: Callable[[Order], State]) -> Iterator[None]:
-    """Serve a ROUTER from a thread. `obey` runs there, and raises InputError or Declined."""
-    desk, closing = _Desk(obey), threading.Event()
+def taking_orders(channel: Channel, take: Take) -> Iterator[None]:
+    """Serve a ROUTER from a thread, on which `take` runs. Its result may fail with any error."""
+    desk, closing = _Desk(channel, take), threading.Event()
 
     def work() -> None:
         while not closing.wait(_PAUSE_S):
-            if channel.wait(0.1):
-                peer, data = channel.receive_from()
-                channel.send_to(peer, encode(desk.answer(data)))
+            desk.answer()
+            if channel.wait(0 if desk.open else 0.1):
+                desk.receive()
+        desk.answer(closing=True)
 
     thread = threading.Thread(target=work, name="operator")
     thread.start()

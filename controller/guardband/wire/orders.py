@@ -43,6 +43,11 @@ class Auto(Message):
 Order = Look | Stop | Arming | Setpoint | Limit | Manual | Auto
 
 
+def is_stop(order: Order) -> bool:
+    """Whether the order can only bring the safe input, and so needs no token and waits for none."""
+    return isinstance(order, Stop) or order == Arming("disarm")
+
+
 class Ask(Message):
     """`token` is from the answer to a `look` just before. It is good once, and briefly."""
 
