@@ -239,13 +239,10 @@ class LogWriter:
             if time.monotonic() - flushed >= FLUSH_S:
                 flushed = time.monotonic()
                 sink.flush()
-            if self._queue:
-                time.sleep(1e-5)
-            elif end:
+            if end and not self._queue:
                 return end
-            else:
-                self._wake.wait(NAP_S)
-                self._wake.clear()
+            self._wake.wait(1e-5 if self._queue else NAP_S)
+            self._wake.clear()
 
 
 def _numbers(values: Any) -> Numbers | None:
