@@ -178,6 +178,19 @@ def test_manual_mode_stands_and_its_input_does_while_it_is_not_stale(site, chang
     assert site.kept().orders.manual == {"u": sent}
 
 
+@pytest.mark.parametrize("hardware", [True, False])
+def test_a_manual_input_that_was_set_while_disarmed_waits_for_the_arm(site, hardware):
+    with site.served(plant := Recorder(hardware)):
+        with site.daemon() as running:
+            running.until(lambda state: state.steps)
+            running.order(Arming("disarm"))
+            running.order(Manual({"u": 3}))
+        with site.daemon() as running:
+            running.until(lambda state: state.steps > 3)
+            running.order(Arming("arm"))
+            wait_until(lambda: plant.u == [3])
+
+
 def test_a_key_that_was_edited_in_the_file_wins_and_the_other_orders_stand():
     def after(**changes):
         overrides, said = take_up(tank(**stated | changes), entries)

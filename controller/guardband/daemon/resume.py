@@ -35,11 +35,11 @@ def resume_law(
         return [f"dropped what the law had learned: {error}"]
 
 
-def resume_manual(modes: Modes, values: dict[str, float], away_s: float, driving: bool) -> str:
+def resume_manual(modes: Modes, values: dict[str, float], away_s: float, disarming: bool) -> str:
     dropped = "the manual input is back at the safe input"
     if away_s > _MANUAL_LIFE_S:
         return f"{dropped}, as the plant side restarted or was left for long"
-    if not driving:
+    if disarming:
         return f"{dropped}, as the plant is disarmed"
     try:
         modes.to_manual(values)

@@ -143,8 +143,9 @@ class Session:
             self.journal.log.resumed()
         if self._kept_manual:
             away_s = (ticks_since(before, sample) - 1) / self._rate_hz
-            driving = self._may_drive and sample.fault is None
-            news.append(resume_manual(self.modes, self._kept_manual, away_s, driving))
+            # Disarming resets a manual input, and so does a restart that leaves it disarmed.
+            disarming = sample.fault is not None or not (self._may_drive or self._disarmed)
+            news.append(resume_manual(self.modes, self._kept_manual, away_s, disarming))
         self._kept_law = self._kept_manual = None
         for text in news:
             self.journal.event("state", text)
@@ -219,7 +220,9 @@ class Session:
             self.modes.disarmed()
         elif action == "arm":
             self._may_drive, self._armed_under = True, self.client.welcome
+        self._request(action, done)
 
+    def _request(self, action: Action, done: Done) -> None:
         def answered(error: str | None) -> None:
             # An arm that a later disarm has followed lifts nothing.
             if self._awaited is answered:
@@ -234,7 +237,7 @@ class Session:
     def keep_disarmed(self) -> None:
         """A simulator arms itself for each new lease, and a request can be lost."""
         if self._disarmed and self.client.armed and self._awaited is None:
-            self.ask("disarm", lambda _: None)
+            self._request("disarm", lambda _: None)
 
     def _note_losses(self, sample: Sample, gap: int | None, silent: int) -> None:
         lost = silent if gap is None else gap
@@ -272,7 +275,9 @@ class Session:
         elif kind in ("armed", "fault"):
             self._arm_pending &= kind == "armed" and not self._may_drive
         if kind in ("disarmed", "disconnected", "fault"):
-            self.modes.disarmed()
+            # An operator's disarm did this when it was given.
+            if not (kind == "disarmed" and self._disarmed):
+                self.modes.disarmed()
             if self.options.until_armed and (self.tally.steps or kind == "fault"):
                 self.finish(kind, text)
 
