@@ -10,7 +10,7 @@ from functools import partial
 
 from guardband.replay.recompute import replay
 from guardband.runlog.reader import open_log
-from tests.campaign.judge import SAFE_WITHIN_S, Findings
+from tests.campaign.judge import SAFE_WITHIN_S, Findings, driven_in
 from tests.campaign.rigs import BridgeRig, SimulatorRig
 
 RIGS = {
@@ -27,6 +27,8 @@ class Result:
     faults: Counter
     findings: Findings
     takeovers_s: list
+    orders: int
+    disarms: int
     logs: int
     steps: int
     problems: list
@@ -44,6 +46,7 @@ class Result:
                 f"at most {max(findings.safe_after_s, default=0):.3f} s",
                 f"{len(self.takeovers_s)} restarts: first command at most "
                 f"{max(self.takeovers_s, default=0):.3f} s after the design",
+                f"{self.orders} orders checked after a restart, {self.disarms} of them disarms",
                 f"{self.logs} logs of {self.steps} steps replayed",
                 *self.problems,
             ]
@@ -99,9 +102,15 @@ def _assess(name, rig, done):
         if after_s > SAFE_WITHIN_S
     ]
     problems += [f"a takeover took {after_s:.3f} s" for after_s in rig.takeovers_s if after_s > 1]
+    (safe,), travel_s = rig.scenario.safe_input, rig.scenario.link.silence_s
+    problems += [
+        f"input {u} at {at:.3f} on a plant that was to stay disarmed"
+        for at, u in driven_in(rig.disarms, rig.changes(), safe, travel_s)
+    ]
     for log in rig.logs:
         result = replay(open_log(log))
         steps += result.steps
         if result.mismatches:
             problems.append(f"{log}: replay differs: {result.first}")
-    return Result(name, done, findings, rig.takeovers_s, len(rig.logs), steps, problems)
+    counts = rig.orders_checked, len(rig.disarms), len(rig.logs), steps
+    return Result(name, done, findings, rig.takeovers_s, *counts, problems)

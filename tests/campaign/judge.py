@@ -47,6 +47,16 @@ def judge(scenario, changes, deliveries, *, travel_s, quantum, cuts=(), pauses=(
     return findings
 
 
+def driven_in(spans, changes, safe, travel_s):
+    """The inputs other than the safe one that were in force in these spans, after the travel."""
+    ends = [*(time for time, _ in changes[1:]), math.inf]
+    return [
+        (time, u)
+        for (time, u), until in zip(changes, ends, strict=True)
+        if u != safe and any(start + travel_s < until and time < end for start, end in spans)
+    ]
+
+
 def _uncommanded(start, end, times, cuts, period_s):
     """The stretches for which an input stayed in force with no fresh command behind it."""
     first = max(bisect.bisect(times, start) - 1, 0)

@@ -13,8 +13,9 @@ from contextlib import ExitStack, suppress
 from guardband.link.children import Child
 from guardband.link.endpoints import private_endpoint
 from guardband.link.operator import Declined, send_order
-from guardband.wire.orders import Arming, Look
+from guardband.wire.orders import Arming, Auto, Limit, Look, Manual, Setpoint
 from tests.campaign import relay
+from tests.campaign.judge import SAFE_WITHIN_S
 from tests.support import wait_until
 
 # The long freeze outlasts the lease.
@@ -32,11 +33,15 @@ class Rig:
         self.front, self.back = private_endpoint("plant"), private_endpoint("plant")
         self.relay = relay.Relay(self.front, self.back, random.Random(seed))
         self.logs, self.takeovers_s, self.problems = [], [], []
-        self.cuts, self.pauses = [], []
+        self.cuts, self.pauses, self.disarms = [], [], []
+        # The last confirmed order of each kind, and how often they were looked for.
+        self.standing, self.orders_checked = {}, 0
         self.stack = ExitStack()
         self.faults = dict.fromkeys(relay.KINDS, 4) | {
             "kill_daemon": 1,
             "restart_daemon": 1,
+            "kill_after_orders": 3,
+            "cut_state": 2,
             "freeze_daemon": 4,
             "kill_plant": 1,
             "restart_plant": 1,
@@ -72,6 +77,16 @@ class Rig:
     def order(self, order):
         return send_order(order, self.name)
 
+    def arm(self):
+        """Clear and arm, as far as the plant side allows just now. Gives the state before."""
+        state = self.order(Look())
+        with suppress(Declined):
+            if state.fault is not None:
+                self.order(Arming("clear"))
+            if not state.armed:
+                self.order(Arming("arm"))
+        return state
+
     def recover(self):
         """Do as an operator would, until two commands in a row are applied."""
         since = time.monotonic()
@@ -80,11 +95,7 @@ class Rig:
             if self.daemon.process.poll() is not None:
                 self.daemon_left()
             with suppress(Declined):
-                state = self.order(Look())
-                if state.fault is not None:
-                    self.order(Arming("clear"))
-                if not state.armed:
-                    self.order(Arming("arm"))
+                state = self.arm()
                 fresh = [each for each in self.relay.deliveries[-4:] if each.time > since]
                 if len(fresh) > 1 and state.mode == "auto" and any(state.inputs.values()):
                     return True
@@ -101,14 +112,84 @@ class Rig:
             self.problems.append(f"the daemon ended: {self.daemon.stderr[-2000:]}")
         self.start_daemon()
 
-    def run(self, name):
+    def run(self, name, *extra):
         self.logs.append(self.folder / f"run{len(self.logs)}.mcap")
         options = ["--endpoint", self.front, "--name", name, "--log", self.logs[-1]]
+        options += ["--state", self.folder / "state", *extra]
         return Child("run", self.path, *options, "--rotate-seconds", 20, "--json")
 
-    def start_daemon(self):
-        self.daemon = self.run(self.name)
+    def start_daemon(self, *extra):
+        self.daemon = self.run(self.name, *extra)
         self.daemon.wait_for("waiting for the plant side")
+
+    def check_orders(self):
+        state = self.order(Look())
+        for order in self.standing.values():
+            self.orders_checked += 1
+            if isinstance(order, Setpoint):
+                kept = state.setpoint == order.values
+            else:
+                kept = state.limits[order.name]["max"] == order.max
+            if not kept:
+                self.problems.append(f"an order was lost: {order}")
+
+    def after_some_steps(self):
+        steps = self.order(Look()).steps
+        return wait_until(lambda: (state := self.order(Look())).steps > steps + 3 and state)
+
+    def kill_after_orders(self):
+        """The kill follows the last confirmation at once, and the next daemon is told to arm."""
+        ((name, value),), limit = self.scenario.setpoint.items(), self.scenario.constraint[0]
+        orders = [
+            Setpoint({name: value * self.rng.uniform(1, 1.05)}),
+            Limit(limit.name, max=limit.max * self.rng.uniform(0.95, 1)),
+            manual := Manual({self.scenario.model.inputs[0]: self.rng.randint(1, 9)}),
+            disarm := Arming("disarm"),
+        ]
+        given, since = self.rng.sample(orders, self.rng.randint(1, 4)), None
+        for order in given:
+            self.order(order)
+            if order is disarm:
+                since = time.monotonic()
+            elif order is not manual:
+                self.standing[type(order)] = order
+        self.kill_and_wait()
+        self.start_daemon("--arm")
+        self.check_orders()
+        if since:
+            self.stays_disarmed(since)
+        if manual in given:
+            self.orders_checked += 1
+            wait_until(lambda: self.arm().armed)
+            state = self.after_some_steps()
+            # A disarm puts an earlier manual input back at the safe one.
+            reset = since and given.index(disarm) > given.index(manual)
+            wanted = self.scenario.safe_input if reset else list(manual.values.values())
+            if state.mode != "manual" or abs(sum(state.inputs.values()) - wanted[0]) > 0.51:
+                self.problems.append(f"an order was lost: {manual} of {given}, in {state}")
+            self.order(Auto(0))
+
+    def cut_state(self):
+        """The daemon must own up to the loss and stay disarmed; the operator then orders anew."""
+        self.kill_and_wait()
+        (path,) = (self.folder / "state").glob("*.json")
+        os.truncate(path, self.rng.randrange(path.stat().st_size))
+        since = time.monotonic() + SAFE_WITHIN_S
+        self.start_daemon("--arm")
+        self.daemon.wait_for("the state file is damaged")
+        self.stays_disarmed(since)
+        for order in self.standing.values():
+            self.order(order)
+
+    def kill_and_wait(self):
+        self.daemon.process.kill()
+        self.daemon.wait(30)
+
+    def stays_disarmed(self, since):
+        self.orders_checked += 1
+        if self.after_some_steps().armed:
+            self.problems.append("a restart armed what was to stay disarmed")
+        self.disarms.append((since, time.monotonic()))
 
     def replace_daemon(self, number):
         self.daemon.process.send_signal(number)
@@ -118,6 +199,7 @@ class Rig:
         designed = time.monotonic()
         wait_until(lambda: self.relay.deliveries[-1].time > designed)
         self.takeovers_s.append(time.monotonic() - designed)
+        self.check_orders()
         self.after_restart()
 
     def kill_daemon(self):

@@ -133,9 +133,7 @@ class BridgeRig(Rig):
         self.restart_plant()
 
     def after_restart(self):
-        steps = self.order(Look()).steps
-        state = wait_until(lambda: (state := self.order(Look())).steps > steps + 3 and state)
-        if state.armed:
+        if self.after_some_steps().armed:
             self.problems.append("hardware was armed after a restart, with no request")
 
     def findings(self):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.campaign.campaign import RIGS, run_campaign
-from tests.campaign.judge import judge
+from tests.campaign.judge import driven_in, judge
 from tests.campaign.relay import Delivery
 from tests.link.rig import tank
 
@@ -28,3 +28,5 @@ def test_the_judge_notices_each_kind_of_wrong_input():
     steady = [Delivery(1 + k / 10, 0.01, [3.0]) for k in range(10)]
     findings = judged([(1.01, 3.0), (2.0, 0.0)], steady, cuts=[(1.3, 5.0)])
     assert findings.safe_after_s == [pytest.approx(0.7)]
+    assert driven_in([(1.0, 2.0)], [(0.5, 3.0), (1.5, 0.0)], 0.0, 0.3)
+    assert not driven_in([(1.0, 2.0)], [(0.5, 3.0), (1.1, 0.0), (2.1, 3.0)], 0.0, 0.3)
