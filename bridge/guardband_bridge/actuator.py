@@ -89,10 +89,6 @@ class Actuator:
         value, since, integral = self._applied
         self._applied = (self.output.value(raw), now, integral + value * (now - since))
 
-    @property
-    def in_force(self) -> float:
-        return self._applied[0]
-
     def report(self, now: float) -> float:
         """The input applied since the last report: while time-proportioning, its mean."""
         value, since, integral = self._applied

@@ -4,12 +4,12 @@ import statistics
 import threading
 from dataclasses import dataclass, field
 
+from guardband.link.trips import Trips
 from guardband.scenario import Scenario
 from guardband_bridge.bus import Bus
 from guardband_bridge.device import Device
 from guardband_bridge.errors import DeviceError, LineError
 from guardband_bridge.safety.timing import too_slow
-from guardband_bridge.safety.trips import Trips, out_of_limits
 from guardband_bridge.workers import PATIENCE_S
 
 _READS = 10
@@ -48,7 +48,7 @@ class CheckReport:
 
 def check(buses: list[Bus], scenario: Scenario, stop: threading.Event) -> CheckReport:
     """The ports must be open."""
-    reports, problems = [], []
+    reports, problems, trips = [], [], Trips(scenario, hardware=True)
     for bus in buses:
         read_s = 0.0
         for device in bus.devices:
@@ -60,11 +60,10 @@ def check(buses: list[Bus], scenario: Scenario, stop: threading.Event) -> CheckR
                 read_s += _measure(device, report)
             except DeviceError as error:
                 problems.append(f"{device.label}: {error}")
-            beyond = (out_of_limits(scenario, *reading) for reading in report.values.items())
+            beyond = (trips.beyond(*reading) for reading in report.values.items())
             problems += filter(None, beyond)
         problems += filter(None, [too_slow(bus, scenario, read_s)])
-    trips = Trips(scenario, [device for bus in buses for device in bus.devices]).describe()
-    return CheckReport(not problems, reports, trips, problems)
+    return CheckReport(not problems, reports, trips.describe(), problems)
 
 
 def _measure(device: Device, report: DeviceReport) -> float:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from guardband.link.plant import Plant, Reading
+from guardband.link.trips import Trips
 from guardband.scenario import Scenario
 from guardband_bridge.bus import Bus
 from guardband_bridge.device import State
 from guardband_bridge.safety.interlock import Interlock
-from guardband_bridge.safety.trips import Trips
 
 # The bridge must count as stalled a little before its guardian thinks so.
 _STALL_MARGIN_S = 0.02
@@ -27,12 +27,12 @@ class DevicePlant(Plant):
     ) -> None:
         self._scenario, self.buses, self.interlock, self._now = scenario, buses, interlock, now
         self.devices = [device for bus in buses for device in bus.devices]
-        self.trips = Trips(scenario, self.devices)
+        self.trips = Trips(scenario, hardware=True)
         readers = {name: each for each in self.devices for name in each.driver.settings.read}
         actuators = {name: a for each in self.devices for name, a in each.actuators.items()}
-        self._readers = [(name, readers[name]) for name in scenario.outputs]
+        self._readers = {name: readers[name] for name in (*scenario.outputs, *scenario.trip)}
         self._actuators = [actuators[name] for name in scenario.model.inputs]
-        self._sent_at = dict.fromkeys(scenario.outputs, -math.inf)
+        self._sent_at = dict.fromkeys(readers, -math.inf)
         self._cleared_at = -math.inf
 
     @abstractmethod
@@ -44,18 +44,20 @@ class DevicePlant(Plant):
 
     def read(self, tick: int) -> Reading:
         now = self.interlock.tick_at = self._now()
-        y: list[float | None] = []
-        ages = []
-        for name, device in self._readers:
+        fresh = {}
+        for name, device in self._readers.items():
             readings = device.readings
             # A filter must not count one reading twice.
-            is_new = readings is not None and readings.at > self._sent_at[name]
-            y.append(readings.values[name] if readings and is_new else None)
+            if readings and readings.at > self._sent_at[name]:
+                fresh[name] = readings.values[name]
             self._sent_at[name] = readings.at if readings else -math.inf
-            ages.append(now - self._sent_at[name])
-        new_ages = [age for age, value in zip(ages, y, strict=True) if value is not None]
-        self.interlock.read_at = now - max(new_ages) if new_ages else None
-        return Reading(y, ages, [actuator.report(now) for actuator in self._actuators])
+        outputs = self._scenario.outputs
+        times = [self._sent_at[name] for name in outputs if name in fresh]
+        self.interlock.read_at = min(times, default=None)
+        applied = [actuator.report(now) for actuator in self._actuators]
+        self.trips.compare(tick, fresh, applied)
+        ages = [now - self._sent_at[name] for name in outputs]
+        return Reading([fresh.get(name) for name in outputs], ages, applied)
 
     def write(self, u: list[float], commanded: bool) -> None:
         # After a freeze the lapse can come first, and must not wipe out the signs of the stall.
@@ -67,9 +69,24 @@ class DevicePlant(Plant):
         now, interlock = self._now(), self.interlock
         interlock.notice_stall(now)
         interlock.alive_until = now + self._scenario.link.silence_s - _STALL_MARGIN_S
-        if interlock.fault is None and (fault := self.trips.fault(now)):
+        if interlock.fault is None and (fault := self._trip(now)):
             interlock.trip(fault)
         return interlock.fault
+
+    def _trip(self, now: float) -> str | None:
+        """Each poll is judged, since at a slow rate there are many between two ticks."""
+        trips = self.trips
+        for device in self.devices:
+            if (readings := device.readings) is None:
+                continue
+            if stale := trips.stale(now - readings.at):
+                return f"{stale}: {device.problem or f'{device.label}: no reply'}"
+            if now - device.refused_since > trips.stale_s:
+                return f"no command has got through for {trips.stale_s:g} s to {device.label}"
+            for name, value in readings.values.items():
+                if beyond := trips.beyond(name, value):
+                    return beyond
+        return trips.unanswered
 
     def not_ready(self) -> str | None:
         for device in self.devices:
@@ -84,7 +101,7 @@ class DevicePlant(Plant):
 
     def clear(self) -> None:
         self._cleared_at = self._now()
-        self.trips.reset()
+        self.trips.clear()
         for device in self.devices:
             device.clear_asked = True
         self.interlock.fault = None

@@ -113,17 +113,19 @@ class Rehearsal:
 
     def close_loop(self, ticks):
         """The true state at each tick."""
+        states = np.array(list(self.closed_loop(ticks)))
+        assert self.fault is None
+        return states
+
+    def closed_loop(self, ticks):
         controller, limits = Controller(self.scenario), InputLimits(self.scenario)
-        states = []
         for _ in range(ticks):
             reading = self.reading
             y = [np.nan if value is None else value for value in reading.y]
             age = [age_s * self.scenario.rate_hz for age_s in reading.age_s]
             u = controller.step(y, reading.applied, age=age).u.tolist()
             self.step(limits.clamp(u, reading.applied))
-            states.append(self.rig.physics.state[0].copy())
-        assert self.fault is None
-        return np.array(states)
+            yield self.rig.physics.state[0].copy()
 
 
 class Tampered(Emulator):

@@ -6,7 +6,6 @@ from guardband.errors import InputError
 from guardband.scenario import scenario_from_dict
 from guardband_bridge.assembly import assemble, with_ports
 from guardband_bridge.safety.interlock import Interlock
-from guardband_bridge.safety.response import responses
 from guardband_bridge.safety.timing import require_speed
 from guardband_bridge.transports.serial_port import SerialPort
 from tests.bridge.helpers import example
@@ -95,10 +94,3 @@ def test_ports_can_be_moved():
     ]
     with pytest.raises(InputError, match="expected OLD=NEW"):
         with_ports(scenario, ["c"])
-
-
-def test_the_models_response_trip_is_half_its_step_response():
-    # At t = 12.8 s, full power has added 76.9 (1 - (150 e^(-t/150) - 15 e^(-t/15)) / 135) = 2.08.
-    (response,) = responses(scenario_from_dict(example("tclab", trip={}))).values()
-    assert (response.input, response.change, response.within_s) == ("power", 1.0, 38)
-    assert responses(scenario_from_dict(example("tclab-rig", trip={}))) == {}

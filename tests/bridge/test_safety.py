@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from guardband_bridge.emulators.faults import KINDS
+from guardband_bridge.emulators.faults import HIDDEN_KINDS, KINDS
 from tests.bridge.helpers import DEVICES, Rehearsal, example
 
 every_device = pytest.mark.parametrize("name", DEVICES)
@@ -127,42 +127,6 @@ def test_a_signal_that_the_model_does_not_use_can_trip():
     assert rehearsal.fault.startswith("case is 6")
 
 
-@pytest.mark.parametrize("stated", [True, False])
-@pytest.mark.parametrize("off_at_s", [0, 40, 300])
-def test_a_sensor_that_has_fallen_off_trips_before_the_heater_runs_away(stated, off_at_s):
-    data = example("tclab", rate_hz=2) | ({} if stated else {"trip": {}})
-    rehearsal = Rehearsal(data)
-    rehearsal.inject(f"detach@{off_at_s}")
-    with pytest.raises(AssertionError):
-        rehearsal.close_loop(2 * (off_at_s + 70))
-    assert "does not answer power" in rehearsal.fault
-    assert rehearsal.u == [0]
-
-
-def test_a_heater_that_levels_off_at_full_power_does_not_trip():
-    rehearsal = Rehearsal(example("tclab", rate_hz=1, trip={}))
-    rehearsal.hold([100.0], 700)
-    for _ in range(3):
-        rehearsal.hold([0.0], 3)
-        rehearsal.hold([100.0], 80)
-    assert rehearsal.fault is None
-
-
-def test_the_response_trip_can_be_turned_off():
-    rehearsal = Rehearsal(example("tclab", rate_hz=1, trip={"temperature": {"response": "off"}}))
-    rehearsal.inject("detach@0")
-    rehearsal.hold([100.0], 100)
-    assert rehearsal.fault is None
-
-
-def test_a_stuck_encoder_trips_in_either_direction():
-    for volts in (12.0, -12.0):
-        rehearsal = Rehearsal("board-motor")
-        rehearsal.inject("detach@0=0.001")
-        rehearsal.hold([volts], 2.5)
-        assert "does not answer voltage" in rehearsal.fault
-
-
 def test_a_command_dies_with_the_loop_that_gave_it():
     rehearsal = driving("tclab")
     bench = rehearsal.bench
@@ -275,7 +239,7 @@ def test_a_line_of_late_replies_gives_no_reading(name, late_s):
 def test_under_random_faults_no_reading_is_false_no_command_old_and_the_end_is_safe(name):
     for seed in range(8):
         rng, rehearsal = random.Random(seed), Rehearsal(name, seed)
-        for kind in rng.choices(sorted(set(KINDS) - {"detach"}), k=3):
+        for kind in rng.choices(sorted(set(KINDS) - set(HIDDEN_KINDS)), k=3):
             start_s, lasts_s, value = rng.uniform(0.5, 3), rng.uniform(0, 1.6), rng.uniform(0, 0.6)
             rehearsal.inject(f"{kind}@{start_s:.2f}+{lasts_s:.2f}={value:.2f}")
         rig, gentle = rehearsal.rig, rehearsal.gentle()[0]

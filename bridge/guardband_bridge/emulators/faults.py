@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from guardband.errors import InputError
 from guardband.scenario.table import unknown
 
-KINDS = ("late", "corrupt", "partial", "echo", "silent", "reset", "unplug", "sensor", "detach")
+# A device cannot tell these two from a sound sensor.
+HIDDEN_KINDS = ("detach", "freeze")
+KINDS = ("late", "corrupt", "partial", "echo", "silent", "reset", "unplug", "sensor", *HIDDEN_KINDS)
 _NUMBER = r"(\d{1,9}(?:\.\d*)?|\.\d+)"
 _FORM = re.compile(rf"(\w+)@{_NUMBER}(?:\+{_NUMBER})?(?:={_NUMBER})?")
 

@@ -42,6 +42,7 @@ class Rig:
         self._step_s, self._steps = scenario.period_s / SUBSTEPS, 0
         self._integrals = [0.0] * len(self.inputs)
         self._at_rest: list[float] = physics.outputs[0].tolist()
+        self._last_sensed: dict[str, float] = {}
 
     def advance(self, now: float) -> None:
         """Each step takes the mean input over its length, so that a short pulse is not lost."""
@@ -67,11 +68,14 @@ class Rig:
     def sense(self, name: str) -> float:
         if name not in self.scenario.outputs:
             return self._within_trip(name)
+        if name in self._last_sensed and self.script.active("freeze", self.now):
+            return self._last_sensed[name]
         index = self.scenario.outputs.index(name)
         value = float(self._physics.measure()[0, index])
         if detached := self.script.active("detach", self.now):
             contact = math.exp((detached.start - self.now) / (detached.value or _DETACHED_LAG_S))
             value += (1 - contact) * (self._at_rest[index] - self._physics.outputs[0, index])
+        self._last_sensed[name] = float(value)
         return float(value)
 
     def _within_trip(self, name: str) -> float:

@@ -17,8 +17,8 @@ FaultOption = Annotated[
     typer.Option(
         "--fault",
         metavar="KIND@START[+S][=VALUE]",
-        help="A scripted fault: late, corrupt, partial, echo, silent, reset, unplug, sensor or "
-        "detach. May be repeated.",
+        help="A scripted fault: late, corrupt, partial, echo, silent, reset, unplug, sensor, "
+        "detach or freeze. May be repeated.",
     ),
 ]
 TruthOption = Annotated[

@@ -1,4 +1,4 @@
-"""The tables that the serial bridge reads."""
+"""The tables that a plant side reads."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -25,11 +25,15 @@ class Response(Table, frozen=True):
 
 
 class Trip(Table, frozen=True):
-    """What stops the plant, judged on one reading. No `response` is one taken from the model."""
+    """What stops the plant, judged on one reading.
+
+    `tolerance` is the share of the drive's span that may go unanswered, as friction makes it.
+    """
 
     min: float | None = None
     max: float | None = None
     response: Response | Literal["off"] | None = None
+    tolerance: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
 
 
 def check_hardware(scenario: "Scenario") -> None:
