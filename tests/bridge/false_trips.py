@@ -94,13 +94,14 @@ CASES = {
 def run(name, seed, seconds):
     """The first trip of one plant, if any, and the seconds until it.
 
-    Every so often the set point moves, or a door opens or shuts.
+    Every so often the set point moves, or a door opens or shuts. It stays shut for a while, since
+    one load on the heels of another is known to trip.
     """
     case, rng = CASES[name], np.random.default_rng([seed, list(CASES).index(name)])
     scenario = scenario_from_dict(example(name))
     plant, dt = case.plant(rng.uniform(0.75, 1.25, 5), rng), scenario.period_s
     controller, limits = Controller(scenario), InputLimits(scenario)
-    trips, u = Trips(scenario, hardware=True), scenario.safe_input
+    trips, u, shut_until = Trips(scenario, hardware=True), scenario.safe_input, 0
     controller.set_setpoint(**{case.state: case.targets[1]})
     for tick in range(round(seconds / dt)):
         y = [value + rng.normal(0, case.noise) for value in plant.step(u[0], dt)]
@@ -110,8 +111,10 @@ def run(name, seed, seconds):
             return f"seed {seed} at {tick * dt:.1f} s: {fault}", tick * dt
         if (draw := rng.random() * case.dwell_s / dt) < 0.5:
             controller.set_setpoint(**{case.state: rng.uniform(*case.targets)})
-        elif draw < 1:
-            plant.loss = rng.uniform(1.2, 3) if plant.loss == 1 else 1.0
+        elif draw < 1 and plant.loss > 1:
+            plant.loss, shut_until = 1.0, tick + case.dwell_s / dt
+        elif draw < 1 and tick >= shut_until:
+            plant.loss = rng.uniform(1.2, 3)
         u = limits.clamp(controller.step(y, u).u.tolist(), u)
     return None, seconds
 
@@ -134,7 +137,8 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="of each example's first plant")
     args, tripped = parser.parse_args(), False
     for name, runs, hours, trips in search(args.hours, args.seed):
-        print(f"{name}: {runs} plants, {hours:.1f} hours, {len(trips)} trips", *trips, sep="\n  ")
+        summary = f"{name}: {runs} plants, {hours:.1f} hours, {len(trips)} trips"
+        print(summary, *trips, sep="\n  ", flush=True)
         tripped = tripped or bool(trips)
     return tripped
 

@@ -25,8 +25,9 @@ _FULL, _NOTHING = 0.9, 0.1
 _LEAST_KEPT = 0.3
 # How far back a growing load is followed. Over longer times it may be the weather.
 _MEMORY_WINDOWS, _MEMORY_S = 5, 600.0
-# A load's growth is slow if this share of it, or so many tolerances, fell outside any one window.
-_SLOW_SHARE, _SLOW_TOLERANCES = 0.3, 1.5
+# A load may grow by this many tolerances. Beyond that, its growth must not be slow, which it is if
+# this share of it, or so many tolerances, fell outside any one window.
+_GROWTH_TOLERANCES, _SLOW_SHARE, _SLOW_TOLERANCES = 1.8, 0.4, 1.5
 
 
 class Window(NamedTuple):
@@ -178,7 +179,7 @@ class ResponseWatch:
                 growth - jump > min(_SLOW_SHARE * growth, _SLOW_TOLERANCES * tolerance)
                 and abs(before.moving) < tolerance / 2
                 and side * (now.holding - before.holding) < _NOTHING * tolerance
-                and side * _unanswered(before, now) > 2 * tolerance
+                and side * _unanswered(before, now) > _GROWTH_TOLERANCES * tolerance
             ):
                 return (
                     f"it went from {before.reading:g} to {now.reading:g} while ever more of the "
