@@ -20,7 +20,7 @@ _STALL_MARGIN_S = 0.02
 class DevicePlant(Plant):
     """Never touches a port: it leaves commands for the buses, and takes what they have read."""
 
-    hardware = True
+    hardware = keeps_trips = True
 
     def __init__(
         self, scenario: Scenario, buses: list[Bus], interlock: Interlock, now: Callable[[], float]

@@ -6,13 +6,19 @@ import threading
 
 import pytest
 
+from guardband.errors import InputError
 from guardband.link.audience import MOST_LISTENERS
 from guardband.link.endpoints import private_endpoint
+from guardband.link.plant import Reading
 from guardband.link.server import serve
 from tests.link.rig import HELLO, Peer, Recorder, served, tank
 from tests.support import wait_until
 
 PATIENT = {"link": {"hold_s": 60}}
+
+
+def terms(trips=None, **limits):
+    return {"input_limits": [{"min": 0, "max": 10, "safe": 0} | limits], "trips": trips or {}}
 
 
 def test_lockstep_advances_on_each_command_and_repeats_a_sample_on_a_heartbeat():
@@ -36,6 +42,10 @@ def test_lockstep_advances_on_each_command_and_repeats_a_sample_on_a_heartbeat()
         ({"inputs": ["v"]}, "mismatch", "inputs"),
         ({"outputs": ["x", "z"]}, "mismatch", "outputs"),
         ({"rate_hz": 20}, "mismatch", "rate_hz"),
+        (terms(trips={"x": {"max": 60}}), "mismatch", "trip.x.max: the plant side has none"),
+        (terms(safe=1), "mismatch", "input.u.safe: the plant side has 0, the controller 1;"),
+        (terms(max=5), "mismatch", "input.u.max: the plant side has 10, the controller 5;"),
+        (terms(max_rate=5), "mismatch", "input.u.max_rate"),
         ({"version": 2}, "version", "protocol 2"),
     ],
 )
@@ -45,6 +55,67 @@ def test_the_handshake_names_what_differs(change, reason, words):
         refusal = peer.expect("refusal")
     assert refusal["reason"] == reason
     assert words in refusal["detail"]
+
+
+def test_an_observer_and_a_recordings_controller_may_have_other_limits():
+    plant = Recorder()
+    with served(plant) as endpoint, Peer(endpoint) as peer:
+        assert peer.join(observer=True, **terms(max=5))["lease"] == 0
+        plant.recorded = True
+        assert peer.join(**terms(max=5))["lease"] > 0
+
+
+def sampled_under_full_drive(plant, ticks, **tables):
+    """The last sample of a lock-step run, and the error of a `clear` after it."""
+    with served(plant, tank(**tables), lockstep=True) as endpoint, Peer(endpoint) as peer:
+        peer.join()
+        peer.say("request", sequence=1, action="arm")
+        peer.expect("reply")
+        for tick in range(ticks):
+            peer.say("command", tick=tick, u=[10])
+            sample = peer.expect("sample")
+        peer.say("request", sequence=2, action="clear")
+        return sample, peer.expect("reply")["error"]
+
+
+@pytest.mark.parametrize("hardware", [True, False])
+@pytest.mark.parametrize(
+    ("y", "words", "lasts"),
+    [
+        (150.0, "x is 150, above trip.x.max = 70", True),
+        (None, "no reading for 1.6 s: x", True),
+        (0.0, "x does not answer u", False),
+    ],
+)
+def test_any_plant_trips_as_the_bridge_does(hardware, y, words, lasts):
+    plant = Recorder(hardware)
+    plant.read = lambda tick: Reading([y if tick else 0.0])
+    sample, error = sampled_under_full_drive(plant, 30, trip={"x": {"max": 70}})
+    assert words in sample["fault"]
+    assert (sample["armed"], sample["applied"], plant.u) == (False, [0], [0])
+    assert [10] in plant.writes
+    assert (error is not None) == lasts
+
+
+@pytest.mark.parametrize(
+    ("hardware", "recorded", "trip", "trips"),
+    [(True, False, {}, True), (False, False, {}, False), (False, True, {"x": {"max": -1}}, False)],
+)
+def test_only_hardware_trips_unasked_and_a_recording_never(hardware, recorded, trip, trips):
+    plant = Recorder(hardware)
+    plant.recorded, plant.read = recorded, lambda tick: Reading([0.0])
+    sample, _ = sampled_under_full_drive(plant, 30, trip=trip)
+    assert (sample["fault"] is not None) == trips
+
+
+def test_a_trip_that_a_plant_cannot_keep_and_a_reading_of_the_wrong_length_are_refused():
+    plant, endpoint = Recorder(hardware=True), private_endpoint("plant")
+    scenario = tank(trip={"case": {"max": 1}}, device=[{"read": {"case": "T2"}}])
+    with pytest.raises(InputError, match=r"trip\.case: only the bridge"):
+        serve(plant, scenario, endpoint)
+    plant.read = lambda tick: Reading([1.0, 2.0])
+    with pytest.raises(InputError, match="expected 1 in `y`, one for each output, got 2"):
+        serve(plant, tank(), endpoint)
 
 
 def test_a_second_controller_is_told_so_and_an_observer_only_sees():

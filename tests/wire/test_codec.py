@@ -54,7 +54,10 @@ def test_another_version_is_named_whatever_its_shape(rest):
 
 def test_the_largest_scenario_fits_and_more_is_refused():
     name = "\U0001f321" * 100
-    assert decode_to_plant(encode(messages.Hello(1, [name] * 100, [name] * 200, 1.0)))
+    limits = [dict.fromkeys(("min", "max", "max_rate", "safe"), 0.1)] * 100
+    trips = {f"{name[3:]}{k}": dict.fromkeys(("min", "max", "tolerance"), 0.1) for k in range(200)}
+    hello = messages.Hello(1, [name] * 100, [name] * 200, 1.0, False, limits, trips)
+    assert decode_to_plant(encode(hello)) == hello
     with pytest.raises(WireError, match="at most"):
         decode_to_plant(encode(messages.Hello(1, ["x" * MAX_MESSAGE_BYTES], [], 1.0)))
 

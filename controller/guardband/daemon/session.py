@@ -30,7 +30,8 @@ MOST_MISSED = 1000
 _SILENCES_LOGGED_SINGLY = 16
 # A run that can do nothing unarmed gives up after this much plant time.
 _ARMING_S = 15.0
-_EVENT_KINDS = {"connected": "link", "disconnected": "link", "fault": "fault", "cleared": "fault"}
+_EVENT_KINDS = dict.fromkeys(("connected", "disconnected", "malformed"), "link")
+_EVENT_KINDS |= {"fault": "fault", "cleared": "fault"}
 
 
 class Session:

@@ -11,16 +11,15 @@ import zmq
 from guardband.errors import InputError
 from guardband.link.channel import connect
 from guardband.link.guard import LEASE_GRACE_S
+from guardband.link.terms import hello_for, misfit
 from guardband.link.ticker import clock
 from guardband.scenario import Scenario
-from guardband.wire.codec import VersionError, WireError, decode_to_daemon, encode
+from guardband.wire.codec import Malformed, VersionError, WireError, decode_to_daemon, encode
 from guardband.wire.messages import (
-    VERSION,
     Action,
     Bye,
     Command,
     Heartbeat,
-    Hello,
     Refusal,
     Reply,
     Request,
@@ -58,9 +57,7 @@ class PlantClient:
         keys: Path | None = None,
     ) -> None:
         self.endpoint, self._keys, self._report = endpoint, keys, report
-        self._hello = Hello(
-            VERSION, scenario.model.inputs, scenario.outputs, scenario.rate_hz, observer
-        )
+        self._hello = hello_for(scenario, observer=observer)
         self._period_s = scenario.period_s
         self._lease_s = scenario.link.silence_s + LEASE_GRACE_S
         # Long enough for the lease of a controller that has just died to come free.
@@ -75,6 +72,7 @@ class PlantClient:
         self._doubted_tick = math.inf
         self._answered: tuple[int, int, list[float]] | None = None
         self._sequence = 0
+        self._malformed: str | None = None
         self._asked: dict[int, tuple[float, Done]] = {}
         self._stack = ExitStack()
 
@@ -146,7 +144,8 @@ class PlantClient:
 
     def _reconnect(self) -> None:
         """After an oversized frame or a failed CURVE handshake, libzmq never retries by itself."""
-        self._lose("the plant side fell silent")
+        self._lose(self._malformed or "the plant side fell silent")
+        self._malformed = None
         self._channel.socket.linger = 0
         self._stack.close()
         self.__enter__()
@@ -161,12 +160,25 @@ class PlantClient:
             return decode_to_daemon(data)
         except VersionError as error:
             return Refusal("version", str(error))
+        except Malformed as error:
+            self._name_malformed(error.kind, str(error))
         except WireError:
-            return None
+            pass
+        return None
+
+    def _name_malformed(self, kind: str, problem: str) -> None:
+        """Once until a sound sample comes, since an adapter makes the same mistake every tick."""
+        if self._malformed is None:
+            self._malformed = f"the plant side sent a malformed {kind}: {problem}"
+            self._report("malformed", self._malformed)
 
     def _is_news(self, sample: Sample) -> bool:
-        if self.welcome is None or sample.boot != self.welcome.boot or not self._fits(sample):
+        if self.welcome is None or sample.boot != self.welcome.boot:
             return False
+        if problem := misfit(sample, len(self._hello.outputs), len(self._hello.inputs)):
+            self._name_malformed("sample", problem)
+            return False
+        self._malformed = None
         now = clock()
         if self.welcome.lockstep:
             self._heard_at = now
@@ -185,14 +197,6 @@ class PlantClient:
         self._tick, self._heard_at, self._doubted_tick = sample.tick, now, math.inf
         self._note_state(sample)
         return True
-
-    def _fits(self, sample: Sample) -> bool:
-        outputs = len(self._hello.outputs)
-        return (
-            len(sample.y) == outputs
-            and len(sample.applied) == len(self._hello.inputs)
-            and (sample.age_s is None or len(sample.age_s) == outputs)
-        )
 
     def _note_state(self, state: Sample | Status) -> None:
         if state.fault != self.fault:

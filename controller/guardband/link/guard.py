@@ -5,7 +5,9 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from guardband.link.plant import Plant
+from guardband.errors import InputError
+from guardband.link.plant import Plant, Reading
+from guardband.link.trips import Trips
 from guardband.scenario import Scenario
 from guardband.wire.messages import Command, Request, Source
 
@@ -48,6 +50,15 @@ class InputLimits:
         ]
 
 
+def _trips_for(plant: Plant, scenario: Scenario) -> Trips | None:
+    if plant.keeps_trips or plant.recorded or not (plant.hardware or scenario.trip):
+        return None
+    for name in scenario.trip:
+        if plant.hardware and name not in scenario.outputs:
+            raise InputError(f"trip.{name}: only the bridge reads a signal that is not an output")
+    return Trips(scenario, hardware=plant.hardware)
+
+
 @dataclass(slots=True)
 class Lease:
     id: int
@@ -69,6 +80,7 @@ class Guard:
         """A period of None is lock-step, where nothing is ever late."""
         self._plant, self._say = plant, say
         self._limits = InputLimits(scenario)
+        self._trips = _trips_for(plant, scenario)
         self._takeover_s = scenario.link.silence_s
         self._silence_s = math.inf if period_s is None else scenario.link.silence_s
         self._hold_s = math.inf if period_s is None else scenario.link.hold_at(scenario.period_s)
@@ -148,8 +160,16 @@ class Guard:
         if self.lease and now - self.lease.heard_at >= self._silence_s + LEASE_GRACE_S:
             self.release("the controller is gone")
 
+    def judge(self, tick: int, reading: Reading, applied: Sequence[float]) -> None:
+        """Put a new sample to the trips."""
+        if self._trips:
+            self._trips.note(tick, reading, applied)
+        self.check_plant()
+
     def check_plant(self) -> None:
         fault = self._plant.check()
+        if fault is None and self._trips:
+            fault = self._trips.fault()
         if fault is not None and self.fault is None:
             self.fault = fault[:1000]
             self.disarm(f"fault: {self.fault}")
@@ -192,6 +212,8 @@ class Guard:
         if self.fault is None:
             return None
         self._plant.clear()
+        if self._trips:
+            self._trips.clear()
         self.fault = None
         self.check_plant()
         if self.fault is not None:

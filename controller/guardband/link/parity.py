@@ -10,15 +10,17 @@ Matrices are lists of rows, since a plant side loads no numpy.
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
+from itertools import accumulate
 from operator import mul
 
 from guardband.scenario import Scenario
 from guardband.scenario.hardware import Response
 from guardband.scenario.schema import Input, Rows, Square
 
-_MAX_STATES_AND_INPUTS = 60
+_MAX_STATES_AND_INPUTS = 40
 _BLOCKS = 12
-_MAX_BLOCK_TICKS = 100_000
+_MAX_BLOCK_TICKS = 10_000
 # The window is the shortest in which noise passes for no more than this share of the drive's span.
 _MAX_NOISE = 0.0125
 # A real plant has lags that its model leaves out. So a window covers this many dead times and
@@ -76,7 +78,7 @@ def linear_model(scenario: Scenario) -> LinearModel | None:
     if model.time == "continuous":
         step_s = scenario.period_s / 2**_HALVINGS
         F = [_add(one, step_s, row) for one, row in zip(identity, F, strict=False)]
-    F = _power(F + identity[n:], 2**_HALVINGS if model.time == "continuous" else 1)
+    F = _squares(F + identity[n:], _HALVINGS if model.time == "continuous" else 0)[-1]
     C = dict(zip(scenario.outputs, sensor.C if sensor else _matrix(1.0, n), strict=True))
     V = _matrix(sensor.noise_covariance if sensor else 0.0, len(C))
     std = {name: math.sqrt(abs(V[row][row])) for row, name in enumerate(C)}
@@ -102,6 +104,7 @@ def relations(
     The window is at least that long. If `exact`, it is not lengthened for the sake of noise.
     """
     found: dict[str, Relation] = {}
+    squares = _squares(model.F, _MAX_BLOCK_TICKS.bit_length())
     for blocks, ticks in _windows():
         window_s = blocks * ticks * scenario.period_s
         if window_s < max(_MIN_WINDOW_S, _MIN_DEAD_TIMES * model.delay_s):
@@ -110,11 +113,11 @@ def relations(
         if not names:
             continue
         # A block's mean reading is taken for that of its middle tick.
-        first, stride = _power(model.F, (ticks + 1) // 2), _power(model.F, ticks)
-        for name in names:
-            rows = _product([model.C[name]], first)
-            while len(rows) < blocks:
-                rows += _product(rows[-1:], stride)
+        middles = [reduce(_product, _factors(squares, ticks // 2 + 1), [model.C[n] for n in names])]
+        stride = reduce(_product, _factors(squares, ticks))
+        while len(middles) < blocks:
+            middles.append(_product(middles[-1], stride))
+        for name, *rows in zip(names, *middles, strict=True):
             relation = _relation(scenario, model, name, rows, ticks)
             if relation and (exact or _is_long_enough(relation, window_s)):
                 found[name] = relation
@@ -213,11 +216,13 @@ def _product(left: Rows, right: Rows) -> Rows:
     return [[dot(row, column) for column in columns] for row in left]
 
 
-def _power(matrix: Rows, exponent: int) -> Rows:
-    if exponent == 1:
-        return matrix
-    half = _power(_product(matrix, matrix), exponent // 2)
-    return _product(half, matrix) if exponent % 2 else half
+def _squares(matrix: Rows, count: int) -> list[Rows]:
+    """The matrix to the powers 1, 2, 4, ... 2**count."""
+    return list(accumulate(range(count), lambda each, _: _product(each, each), initial=matrix))
+
+
+def _factors(squares: list[Rows], exponent: int) -> list[Rows]:
+    return [square for bit, square in enumerate(squares) if exponent >> bit & 1]
 
 
 def _matrix(square: Square, size: int) -> Rows:

@@ -24,6 +24,10 @@ class Plant(ABC):
     # Hardware is sampled from the start and armed only on request. Anything else waits for its
     # first client and arms itself.
     hardware = False
+    # The server keeps the scenario's trips, unless the plant does, to judge between ticks too.
+    keeps_trips = False
+    # No command reaches a recording, so it has no trips, and a controller may have other limits.
+    recorded = False
 
     @abstractmethod
     def read(self, tick: int) -> Reading | None:

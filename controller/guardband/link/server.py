@@ -9,12 +9,14 @@ from typing import Self
 import zmq
 from msgspec.structs import replace
 
+from guardband.errors import InputError
 from guardband.link.audience import MOST_LISTENERS, Audience
 from guardband.link.channel import listen
 from guardband.link.endpoints import plant_endpoint
 from guardband.link.guard import LEASE_GRACE_S, Guard
 from guardband.link.plant import Plant
 from guardband.link.process import Notifier, Say, background_stderr, frozen_heap, stop_on_signals
+from guardband.link.terms import difference, hello_for, misfit
 from guardband.link.ticker import Ticker, clock
 from guardband.scenario import Scenario
 from guardband.wire.codec import VersionError, WireError, decode_to_plant, encode
@@ -76,7 +78,7 @@ class PlantServer:
     ) -> None:
         self.endpoint = plant_endpoint(scenario, endpoint)
         self._plant, self._scenario, self._lockstep = plant, scenario, lockstep
-        self._keys, self._say = keys, say
+        self._keys, self._say, self._terms = keys, say, hello_for(scenario)
         self._ticker = Ticker(scenario.period_s / speed)
         self._observers = Audience()
         self._sample: Sample | None = None
@@ -148,11 +150,13 @@ class PlantServer:
         if reading is None:
             self._finished = True
             return
+        if problem := misfit(reading, len(self._terms.outputs), len(self._terms.inputs)):
+            raise InputError(f"the plant's reading: {problem}")
         applied = guard.u if reading.applied is None else reading.applied
         source, latency_s = guard.source, guard.latency_s
         guard.sampled(tick, now, clock() - now)
         # Before the sample leaves, so that no command can answer a reading that trips.
-        guard.check_plant()
+        guard.judge(tick, reading, applied)
         ages = (
             [] if reading.age_s is None else [min(max(0.0, float(s)), 1e9) for s in reading.age_s]
         )
@@ -225,7 +229,9 @@ class PlantServer:
 
     def _greet(self, peer: bytes, hello: Hello) -> None:
         now, before = clock(), self._guard.lease
-        lease = _mismatch(hello, self._scenario) or self._admit(peer, hello, now)
+        drives = not (hello.observer or self._plant.recorded)
+        differs = difference(self._terms, hello, drives=drives)
+        lease = Refusal("mismatch", differs) if differs else self._admit(peer, hello, now)
         if isinstance(lease, Refusal):
             return self._send(peer, lease)
         boot, hardware = self._guard.boot, self._plant.hardware
@@ -245,16 +251,3 @@ class PlantServer:
         if self._observers.admit(peer, now):
             return 0
         return Refusal("busy", f"the plant side already has {MOST_LISTENERS} observers")
-
-
-def _mismatch(hello: Hello, scenario: Scenario) -> Refusal | None:
-    same_rate = math.isclose(hello.rate_hz, scenario.rate_hz, rel_tol=1e-6)
-    for key, theirs, ours, same in (
-        ("inputs", hello.inputs, scenario.model.inputs, hello.inputs == scenario.model.inputs),
-        ("outputs", hello.outputs, scenario.outputs, hello.outputs == scenario.outputs),
-        ("rate_hz", hello.rate_hz, scenario.rate_hz, same_rate),
-    ):
-        if not same:
-            detail = f"{key}: the plant side has {ours!s:.900}, the controller {theirs!s:.900}"
-            return Refusal("mismatch", detail)
-    return None

@@ -10,6 +10,8 @@ from guardband.runlog.reader import Log
 class Playback(Plant):
     """The inputs it reports as applied are the recorded ones, which the readings answer to."""
 
+    recorded = True
+
     def __init__(self, log: Log) -> None:
         self.played = 0
         self._readings = enumerate(_readings(log))

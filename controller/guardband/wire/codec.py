@@ -1,6 +1,6 @@
 """Messages to and from bytes."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_args
 
 import msgspec
 
@@ -8,7 +8,8 @@ from guardband.wire.messages import VERSION, ToDaemon, ToPlant
 
 T = TypeVar("T")
 
-# A hello with the most and the longest names that a scenario allows takes 121 kB.
+# A hello with the most and the longest names that a scenario allows takes 121 kB, and
+# under 250 kB with limits on every input and a trip on every output.
 MAX_MESSAGE_BYTES = 256 * 1024
 
 encode = msgspec.msgpack.encode
@@ -22,7 +23,16 @@ class VersionError(WireError):
     """A message of another version of the protocol."""
 
 
-class _Versioned(msgspec.Struct):
+class Malformed(WireError):
+    """A message that says what it is, and has a field missing or wrong."""
+
+    def __init__(self, kind: str, problem: str) -> None:
+        super().__init__(problem)
+        self.kind = kind
+
+
+class _Header(msgspec.Struct):
+    type: Any = None
     version: int = VERSION
 
 
@@ -33,6 +43,7 @@ _BAD_BYTES = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 class Decoder(Generic[T]):
     def __init__(self, kind: Any) -> None:
         self._decode = msgspec.msgpack.Decoder(kind).decode
+        self._kinds = [each.__struct_config__.tag for each in get_args(kind)]
 
     def __call__(self, data: bytes) -> T:
         if len(data) > MAX_MESSAGE_BYTES:
@@ -41,17 +52,20 @@ class Decoder(Generic[T]):
             message: T = self._decode(data)
         except _BAD_BYTES as error:
             # Another version may have another shape, and deserves the clearer error.
-            _check_version(_stated_version(data))
-            raise WireError(str(error)[:200]) from None
+            header, problem = _header(data), str(error)[:200]
+            _check_version(header.version)
+            if header.type in self._kinds:
+                raise Malformed(header.type, problem) from None
+            raise WireError(problem) from None
         _check_version(getattr(message, "version", VERSION))
         return message
 
 
-def _stated_version(data: bytes) -> int:
+def _header(data: bytes) -> _Header:
     try:
-        return msgspec.msgpack.decode(data, type=_Versioned).version
+        return msgspec.msgpack.decode(data, type=_Header)
     except _BAD_BYTES:
-        return VERSION
+        return _Header()
 
 
 def _check_version(version: int) -> None:

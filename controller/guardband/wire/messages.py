@@ -16,6 +16,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Finite = Annotated[float, msgspec.Meta(ge=-1e100, le=1e100)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Text = Annotated[str, msgspec.Meta(max_length=2000)]
+Table = dict[str, float | str | dict[str, float | str]]
 
 Action = Literal["arm", "disarm", "clear"]
 Source = Literal["command", "hold", "safe"]
@@ -31,6 +32,9 @@ class Hello(Message):
     outputs: list[str]
     rate_hz: Finite
     observer: bool = False
+    # The scenario's `[input]` tables in the inputs' order, and its `[trip]` tables by name.
+    input_limits: list[Table] | None = None
+    trips: dict[str, Table] | None = None
 
 
 class Welcome(Message):
