@@ -130,7 +130,7 @@ def test_a_trip_ends_the_test_at_the_safe_input(tmp_path):
     result = record(tmp_path, RIG.rstrip()[:-1] + gust, "--duration=400", "--test=step")
     steps = load_log(tmp_path / "test.mcap").steps
     assert result.returncode == 1
-    assert "left tripped at" in json.loads(result.stdout)["failure"]
+    assert "above trip.left.max = 90" in json.loads(result.stdout)["failure"]
     assert (steps.sent[-2, 0], steps.sent[-1, 0], len(steps)) == (50, 0, 52)
 
 
