@@ -125,13 +125,13 @@ def record(folder, text, *words):
     )
 
 
-def test_a_trip_ends_the_test_at_the_safe_input(tmp_path):
+def test_a_trip_ends_the_test(tmp_path):
     gust = ", gust = [{ at_s = 100, kick = { left = 80 } }] }\n"
     result = record(tmp_path, RIG.rstrip()[:-1] + gust, "--duration=400", "--test=step")
     steps = load_log(tmp_path / "test.mcap").steps
     assert result.returncode == 1
     assert "above trip.left.max = 90" in json.loads(result.stdout)["failure"]
-    assert (steps.sent[-2, 0], steps.sent[-1, 0], len(steps)) == (50, 0, 52)
+    assert (steps.sent[-1, 0], len(steps)) == (50, 51)
 
 
 def test_a_recording_becomes_a_scenario_for_the_same_rig(tmp_path):

@@ -108,7 +108,7 @@ class Experiment:
         )
 
     def _check_trips(self) -> None:
-        """The bridge has its own trips; a simulator or another plant side may have none."""
+        """Our plant sides have their own trips; an adapter may have none."""
         past = (self._last < self._trips[0]) | (self._last > self._trips[1])
         if past.any() and not self.failure:
             index = int(past.argmax())
