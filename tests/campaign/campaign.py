@@ -84,6 +84,9 @@ def _strike(folder, name, count, seed, only):
 def _plan(rig, count, only):
     """Every kind once before any comes twice; the rest by weight."""
     kinds = [kind for kind in rig.faults if kind in (only or rig.faults)]
+    if count < len(kinds):
+        # A weight under 1 marks a fault that takes too long for a short campaign.
+        kinds = [kind for kind in kinds if rig.faults[kind] >= 1]
     extra = rig.rng.choices(
         kinds, [rig.faults[kind] for kind in kinds], k=max(0, count - len(kinds))
     )

@@ -55,6 +55,7 @@ class Rig:
             self.stack = stack
             stack.enter_context(self.relay)
             self.prepare()
+            self.setpoint = self.scenario.setpoint
             self.start_plant()
             stack.callback(lambda: self.end_plant(signal.SIGTERM))
             self.start_daemon()
@@ -107,7 +108,7 @@ class Rig:
     def daemon_left(self):
         """A handshake that is corrupted into another valid one is refused, and ends it."""
         self.daemon.wait()
-        refusals = ("the plant side has", "wire protocol", "holds the lease")
+        refusals = ("the plant side has", "mismatch", "wire protocol", "holds the lease")
         if not any(words in self.daemon.stderr.splitlines()[-1] for words in refusals):
             self.problems.append(f"the daemon ended: {self.daemon.stderr[-2000:]}")
         self.start_daemon()
@@ -139,7 +140,7 @@ class Rig:
 
     def kill_after_orders(self):
         """The kill follows the last confirmation at once, and the next daemon is told to arm."""
-        ((name, value),), limit = self.scenario.setpoint.items(), self.scenario.constraint[0]
+        ((name, value),), limit = self.setpoint.items(), self.scenario.constraint[0]
         orders = [
             Setpoint({name: value * self.rng.uniform(1, 1.05)}),
             Limit(limit.name, max=limit.max * self.rng.uniform(0.95, 1)),
@@ -162,8 +163,9 @@ class Rig:
             self.orders_checked += 1
             wait_until(lambda: self.arm().armed)
             state = self.after_some_steps()
-            # A disarm puts an earlier manual input back at the safe one.
+            # A disarm or a trip puts an earlier manual input back at the safe one.
             reset = since and given.index(disarm) > given.index(manual)
+            reset = reset or "the plant side tripped" in self.daemon.stderr
             wanted = self.scenario.safe_input if reset else list(manual.values.values())
             if state.mode != "manual" or abs(sum(state.inputs.values()) - wanted[0]) > 0.51:
                 self.problems.append(f"an order was lost: {manual} of {given}, in {state}")

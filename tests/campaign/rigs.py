@@ -1,6 +1,7 @@
 """The rigs: a simulator, and the bridge before emulated devices on a pseudo-terminal."""
 
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -13,9 +14,9 @@ from guardband.examples import example_path
 from guardband.link.children import Child
 from guardband.link.endpoints import ipc_path, is_listening
 from guardband.scenario import load_scenario, scenario_from_dict, scenario_to_dict
-from guardband.wire.orders import Look
+from guardband.wire.orders import Auto, Look, Manual, Setpoint
 from tests.campaign.judge import judge
-from tests.campaign.rig import SPANS_S, Rig
+from tests.campaign.rig import FREEZES_S, SPANS_S, Rig
 from tests.daemon.running import saved
 from tests.link.rig import tank
 from tests.support import GUARDBAND, wait_until
@@ -23,6 +24,8 @@ from tests.support import GUARDBAND, wait_until
 SERIAL_FAULTS = ("late", "corrupt", "partial", "echo", "silent", "reset", "unplug")
 # A plant side that is starved of the processor cannot act in time, and a real device never is.
 PRIORITY = 10
+# The bridge judges these heaters over 42 s.
+STUCK_S = 55
 
 
 @contextmanager
@@ -82,6 +85,7 @@ class BridgeRig(Rig):
 
     def prepare(self):
         data = scenario_to_dict(load_scenario(example_path(self.example)))
+        stated_noise = data["model"]["noise_covariance"]
         # A nervous filter, so that each command differs from the last and a stale one shows.
         data["model"]["noise_covariance"] = [0.01, 0.001]
         data |= {"setpoint": {"sensor": 35}, "simulation": {"noise_scale": 0.1}}
@@ -90,7 +94,12 @@ class BridgeRig(Rig):
         data["device"][0]["port"] = str(self.folder / "port")
         self.scenario = scenario_from_dict(data)
         self.path = saved(self.folder, self.scenario)
+        # That much noise would stretch the bridge's window for a stuck sensor to nearly an hour.
+        data["model"]["noise_covariance"] = stated_noise
+        (self.folder / "bridge").mkdir()
+        self.bridge_path = saved(self.folder / "bridge", scenario_from_dict(data))
         self.faults |= {f"serial_{kind}": 3 for kind in SERIAL_FAULTS}
+        self.faults |= {"freeze_sensor": 3, "stick_sensor": 0.1}
         self.faults |= {} if self.watchdog else {"kill_guardian": 1}
         self.said = self.stack.enter_context((self.folder / "bridge.txt").open("a"))
         options = ["--link", self.folder / "port", "--truth", self.truth, "--fault", "-"]
@@ -109,7 +118,8 @@ class BridgeRig(Rig):
 
     def start_plant(self):
         options = ["--endpoint", self.back, "--priority", str(PRIORITY)]
-        self.plant = subprocess.Popen([*GUARDBAND, "bridge", self.path, *options], stderr=self.said)
+        command = [*GUARDBAND, "bridge", self.bridge_path, *options]
+        self.plant = subprocess.Popen(command, stderr=self.said)
         wait_until(lambda: is_listening(ipc_path(self.back)), 60)
 
     def plant_away(self):
@@ -125,6 +135,33 @@ class BridgeRig(Rig):
             print(f"{kind}@0+{span_s}", file=self.emulator.stdin, flush=True)
             time.sleep(span_s)
         return None
+
+    def freeze_sensor(self):
+        span_s = self.rng.choice(FREEZES_S)
+        print(f"freeze@0+{span_s}", file=self.emulator.stdin, flush=True)
+        time.sleep(span_s)
+
+    def stick_sensor(self):
+        """Frozen under full power, for long enough that the bridge must trip."""
+        # A trip that an earlier fault has yet to bring would hide this one.
+        time.sleep(self.scenario.sensor_timeout_s)
+        self.recover()
+        print(f"freeze@0+{STUCK_S}", file=self.emulator.stdin, flush=True)
+        self.order(Manual({"power": 100}))
+        time.sleep(STUCK_S)
+        fault = self.order(Look()).fault
+        lines = map(json.loads, self.truth.read_text(encoding="utf-8").split("\n")[:-1])
+        hottest = max(line["y"][0] for line in lines)
+        if (
+            "does not answer" not in (fault or "")
+            or hottest > self.scenario.trip["temperature"].max
+        ):
+            self.problems.append(f"a stuck sensor gave {fault!r}, and the plant reached {hottest}")
+        # The plant is now warm, and would get no input under the old set point.
+        self.setpoint = {"sensor": 50}
+        self.standing[Setpoint] = Setpoint(self.setpoint)
+        for order in (self.standing[Setpoint], Auto(0)):
+            self.order(order)
 
     def kill_guardian(self):
         (guardian,) = psutil.Process(self.plant.pid).children()

@@ -129,6 +129,19 @@ def test_a_stop_goes_ahead_of_waiting_orders_and_needs_no_token(rig, monkeypatch
     assert not any(u[0] for u in rig.plant.writes[writes:])
 
 
+def test_only_so_many_orders_may_wait_and_a_disarm_is_not_one_of_them(rig, monkeypatch):
+    prepare, release = Orders._prepare, threading.Event()
+    monkeypatch.setattr(Orders, "_prepare", lambda *given: release.wait(30) and prepare(*given))
+    with Peer(named_endpoint(rig.name, "ctl")) as peer:
+        for _ in range(17):
+            peer.send({"type": "ask", "version": 1, "order": {"type": "look"}})
+            order, token = {"type": "setpoint", "values": {"x": 3}}, peer.expect("answer")["token"]
+            peer.send({"type": "ask", "version": 1, "order": order, "token": token})
+        assert "16 orders are waiting" in peer.expect("answer")["error"]
+        assert not rig.order(Arming("disarm")).armed
+        release.set()
+
+
 def test_a_disarm_that_comes_during_a_step_lets_no_later_command_through(tmp_path, monkeypatch):
     step, take, taken, writes = Controller.step, Orders.take, threading.Event(), []
 

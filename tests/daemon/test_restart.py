@@ -309,6 +309,20 @@ def test_the_law_is_saved_each_minute_and_more_often_under_dead_time(site, scena
         wait_until(lambda: (law := site.kept().law) and law.tick == 2 * ticks)
 
 
+def test_a_snapshot_that_the_law_cannot_use_is_dropped_and_the_orders_stand(site, monkeypatch):
+    def refuse(*_):
+        raise InputError("it is of another law")
+
+    with site.served(Recorder()):
+        with site.daemon() as running:
+            running.until(lambda state: state.steps)
+            running.order(Setpoint({"x": 1}))
+        monkeypatch.setattr("guardband.Controller.resume", refuse)
+        steps, said = site.run(duration_s=10)
+    assert "dropped what the law had learned: it is of another law" in said
+    assert steps.y[-1, 0] == pytest.approx(1, abs=0.05)
+
+
 def test_a_spent_budget_outlasts_a_restart_of_either_side(site):
     thermostat = load_scenario(example_path("thermostat"))
     left = []
