@@ -76,6 +76,10 @@ class Actuator:
         on = self._switch.update(duty if self.output.scale > 0 else 1 - duty, now)
         return self._high if on == (self.output.scale > 0) else self._low
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        return self._low, self._high
+
     def _nearest(self, raw: float) -> float:
         rounded = round(raw / self._step) * self._step if self._step else raw
         return min(max(rounded, self._low), self._high)

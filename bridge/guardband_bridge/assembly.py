@@ -89,6 +89,7 @@ def _build_device(
     }
     safety = Safety(
         {name: actuator.safe for name, actuator in actuators.items()},
+        {name: actuator.limits for name, actuator in actuators.items()},
         {
             name: _raw_trip(scenario.trip.get(name, Trip()), each)
             for name, each in settings.read.items()

@@ -13,6 +13,7 @@ from guardband_bridge.errors import (
     Mismatch,
     PortLost,
     Silence,
+    Unsuitable,
 )
 from guardband_bridge.safety.interlock import Interlock
 from guardband_bridge.transports.port import Port
@@ -92,8 +93,12 @@ class Bus:
         for device in due:
             if device.clear_asked and device.identity:
                 self._try(device, device.clear)
+                if device.driver.clear_wait_s:
+                    continue
             if device.state is State.STOPPED or self._verify_due(device):
                 self._verify(device)
+            if device.state is State.SAFE and not (device.vetted or device.refusal):
+                self._try(device, device.vet)
 
     def _drive(self, inputs: Mapping[str, float]) -> None:
         read_at = self._interlock.read_at if inputs is not self._written else None
@@ -146,6 +151,10 @@ class Bus:
             action()
         except (LineError, DeviceFault) as error:
             self._failed(device, error)
+            return False
+        except Unsuitable as error:
+            device.problem = device.refusal = f"{device.label}: {error}"
+            device.retry_at = self.port.now() + _RETRY_S
             return False
         return True
 

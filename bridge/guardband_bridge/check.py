@@ -84,6 +84,7 @@ def _measure(device: Device, report: DeviceReport) -> float:
         report.slowest_ms = round(max(times) * 1e3, 1)
     if errors:
         raise LineError(f"{len(errors)} of {_READS} reads failed, the last with: {errors[-1]}")
+    device.vet()
     report.notes += device.driver.inspect()
     return statistics.median(times)
 

@@ -41,13 +41,20 @@ class Device:
         self.verify_at = -math.inf
         self.refused_since = math.inf
         self.clear_asked = False
+        self.vetted = False
+        # Why it cannot serve the scenario.
+        self.refusal: str | None = None
 
     @property
     def obeys(self) -> bool:
         return self.state in (State.SAFE, State.DRIVEN) and self.refused_since == math.inf
 
     def identify(self) -> None:
-        self.identity = self.driver.identify()
+        self.identity, self.vetted = self.driver.identify(), False
+
+    def vet(self) -> None:
+        self.driver.vet()
+        self.vetted = True
 
     def read(self) -> None:
         at, sources = self.driver.port.now(), self.driver.settings.read
@@ -94,7 +101,9 @@ class Device:
 
     def clear(self) -> None:
         self.driver.clear()
-        self.clear_asked = False
+        if wait_s := self.driver.clear_wait_s:
+            self.readings, self.retry_at = None, self.driver.port.now() + wait_s
+        self.clear_asked = self.vetted = False
 
     def forget(self, problem: str) -> None:
         """Whatever is on the port when it comes back may be something else."""

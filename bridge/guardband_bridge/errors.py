@@ -21,6 +21,10 @@ class Mismatch(DeviceFault):
     """The device's outputs are not as last written: it restarted, or has another master."""
 
 
+class Unsuitable(DeviceError):
+    """The device cannot deliver what the scenario asks. The message names the setting."""
+
+
 class PortLost(DeviceError):
     """The port cannot be opened, or has gone."""
 

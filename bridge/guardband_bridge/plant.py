@@ -6,12 +6,14 @@ from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from guardband.errors import InputError
 from guardband.link.plant import Plant, Reading
 from guardband.link.trips import Trips
 from guardband.scenario import Scenario
 from guardband_bridge.bus import Bus
 from guardband_bridge.device import State
 from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.safety.timing import require_speed
 
 # The bridge must count as stalled a little before its guardian thinks so.
 _STALL_MARGIN_S = 0.02
@@ -34,6 +36,7 @@ class DevicePlant(Plant):
         self._actuators = [actuators[name] for name in scenario.model.inputs]
         self._sent_at = dict.fromkeys(readers, -math.inf)
         self._cleared_at = -math.inf
+        self._identities: list[str | None] = [None] * len(self.devices)
 
     @abstractmethod
     def running(self, stop: threading.Event) -> AbstractContextManager[None]:
@@ -66,12 +69,22 @@ class DevicePlant(Plant):
         self.interlock.command(dict(zip(names, u, strict=True)) if commanded else None)
 
     def check(self) -> str | None:
+        self._require_suitable()
         now, interlock = self._now(), self.interlock
         interlock.notice_stall(now)
         interlock.alive_until = now + self._scenario.link.silence_s - _STALL_MARGIN_S
         if interlock.fault is None and (fault := self._trip(now)):
             interlock.trip(fault)
         return interlock.fault
+
+    def _require_suitable(self) -> None:
+        """Some things are known only once a device has said what it is."""
+        for device in self.devices:
+            if device.refusal:
+                raise InputError(device.refusal)
+        if (identities := [device.identity for device in self.devices]) != self._identities:
+            self._identities = identities
+            require_speed(self.buses, self._scenario)
 
     def _trip(self, now: float) -> str | None:
         """Each poll is judged, since at a slow rate there are many between two ticks."""
@@ -93,8 +106,10 @@ class DevicePlant(Plant):
             readings = device.readings
             if readings is None or readings.at <= self._cleared_at:
                 return f"no valid reading yet: {device.problem or device.label}"
-            if device.state is not State.SAFE or device.clear_asked:
+            if device.state is not State.SAFE or device.clear_asked or not device.vetted:
                 return f"not yet seen to be safe: {device.problem or device.label}"
+            if device.driver.busy:
+                return f"{device.label}: {device.driver.busy}"
             if device.problem:
                 return device.problem
         return None

@@ -56,6 +56,9 @@ class Line:
     parity: str = "N"
     stop_bits: int = 1
 
+    def __str__(self) -> str:
+        return f"{self.baud} baud, 8{self.parity}{self.stop_bits}"
+
     @property
     def byte_s(self) -> float:
         return (9 + (self.parity != "N") + self.stop_bits) / self.baud

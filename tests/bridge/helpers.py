@@ -134,6 +134,7 @@ class Tampered(Emulator):
     def __init__(self, driver, rig):
         self.inner = emulator_for(driver, rig)
         super().__init__(self.inner.wiring)
+        self.turnaround_s = self.inner.turnaround_s
         self.change = lambda request, reply: reply
 
     def reset(self, now):

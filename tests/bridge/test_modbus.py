@@ -62,6 +62,10 @@ def test_a_signed_register_and_then_its_sentinel():
         ({"type": "uint32", "word_order": "low_first"}, [0, 1], 6553.6),
         ({"type": "float32", "scale": 1, "offset": -1}, [0x41AC, 0], 20.5),
         ({"type": "float32", "scale": 1, "word_order": "low_first"}, [0, 0x41AC], 21.5),
+        ({"byte_order": "low_first"}, [0xD700], 21.5),
+        ({"type": "float32", "scale": 1, "byte_order": "low_first"}, [0xAC41, 0], 21.5),
+        ({"type": "float64", "scale": 1}, [0x4035, 0x8000, 0, 0], 21.5),
+        ({"type": "float64", "scale": 1, "word_order": "low_first"}, [0, 0, 0x8000, 0x4035], 21.5),
         ({"type": "float32"}, [0x7FC0, 0], None),
     ],
 )
@@ -247,6 +251,75 @@ def test_a_delta_gets_its_time_out_once_and_the_manuals_commands():
     rehearsal.inject("silent@0+0.3")
     rehearsal.hold(None, 2)
     assert (memory[holding(0x2000)], rehearsal.emulator.writes[holding(0x0903)]) == (1, 1)
+
+
+def test_a_delta_gets_its_silence_between_frames_and_after_a_reset():
+    rehearsal = Rehearsal("delta-vfd")
+    device, failures = rehearsal.bench.devices[0], []
+    rehearsal.bench.buses[0]._failed = lambda device, error: failures.append(error)
+    rehearsal.hold([12.0], 1)
+    rehearsal.step(None)
+    rehearsal.bench.clear()
+    rehearsal.hold(None, 2)
+    assert (failures, rehearsal.u, device.clear_asked) == ([], [0], False)
+    hasty = Rehearsal(example("delta-vfd", {"gap_s": 0}))
+    assert hasty.bench.not_ready() is not None
+
+
+@pytest.mark.parametrize(
+    ("channel", "command", "words"),
+    [
+        ("power", 0x0900, "it is in automatic mode"),
+        ("setpoint", 0x0901, "it is in manual mode"),
+        ("setpoint", 0x0101, "it is stopped"),
+    ],
+)
+def test_an_omron_that_is_switched_at_its_panel_trips_and_is_put_back(channel, command, words):
+    rehearsal = Rehearsal(example("omron-e5c", {"write": {"power": channel}}))
+    rehearsal.hold([30.0], 1)
+    rehearsal.emulator.store(holding(0), command)
+    rehearsal.hold([30.0], 3)
+    assert words in rehearsal.fault
+    modes = rehearsal.emulator._modes
+    assert (modes["stopped"], modes["manual"], rehearsal.u) == (1, channel == "power", [0])
+
+
+def test_an_omron_is_not_safe_on_a_stop_that_its_manual_output_overrides():
+    rehearsal = Rehearsal("omron-e5c")
+    emulator, receive = rehearsal.emulator, rehearsal.emulator.receive
+    rehearsal.hold([20.0], 1)
+    emulator.receive = lambda data, now: b"" if data[2:4] == b"\x26\0" else receive(data, now)
+    rehearsal.hold(None, 1)
+    assert (emulator._modes["stopped"], rehearsal.u) == (1, [20])
+    assert rehearsal.bench.buses[0].exposed
+    emulator.receive = receive
+    rehearsal.hold(None, 1)
+    assert (rehearsal.u, rehearsal.bench.buses[0].exposed) == ([0], False)
+
+
+def test_an_omron_that_is_started_at_its_panel_is_stopped_again():
+    rehearsal = Rehearsal(example("omron-e5c", {"write": {"power": "setpoint"}}))
+    rehearsal.emulator.store(holding(0), 0x0100)
+    rehearsal.hold(None, 1.5)
+    assert not rehearsal.emulator.running
+
+
+@pytest.mark.parametrize(
+    ("stated", "line"),
+    [({}, "8E1"), ({"parity": "N"}, "8N2"), ({"parity": "N", "stop_bits": 1}, "8N1")],
+)
+def test_the_line_is_the_standards_unless_stated(stated, line):
+    data = example("modbus-heater")
+    del data["device"][0]["parity"], data["device"][0]["stop_bits"]
+    data["device"][0] |= stated
+    assert f"at 19200 baud, {line}" in Rehearsal(data, faults=["silent@0"]).bench.not_ready()
+
+
+def test_a_float64_with_swapped_bytes_is_written_and_read_back():
+    rehearsal = Rehearsal(modbus_heater(write={"type": "float64", "byte_order": "low_first"}))
+    rehearsal.hold([2.15], 2)
+    assert (rehearsal.u, rehearsal.fault) == ([2.15], None)
+    assert rehearsal.emulator.memory[POWER] == 0x3540
 
 
 def test_a_coil_is_time_proportioned():

@@ -1,6 +1,12 @@
+import math
+import threading
+
 import pytest
 
+from guardband.errors import InputError
+from guardband_bridge.check import check
 from guardband_bridge.drivers.odrive import with_checksum
+from guardband_bridge.emulators.cable import emulator_for
 from guardband_bridge.errors import DeviceFault
 from tests.bridge.helpers import DEVICES, Rehearsal, Tampered, example
 
@@ -9,16 +15,31 @@ def lines(rehearsal):
     return [line for line in b"".join(rehearsal.sent).split(b"\n") if line]
 
 
+CONTROL, MOTOR = "axis0.controller.config.", "axis0.motor.config."
+LIMITER = {f"{CONTROL}enable_torque_mode_vel_limit": 1}
+
+
+def set_to(settings=None, version=(0, 5, 6)):
+    def emulate(driver, rig):
+        emulator = emulator_for(driver, rig)
+        emulator.saved |= settings or {}
+        emulator.version = version
+        return emulator
+
+    return emulate
+
+
 def test_checksums_match_the_firmwares():
     assert with_checksum(b"f 0") == b"f 0*118"
     assert with_checksum(b"0.000000 0.000000") == b"0.000000 0.000000*32"
 
 
-def test_every_line_has_a_checksum_and_ends_in_a_bare_line_feed():
+def test_every_line_but_the_first_question_has_a_checksum_and_ends_in_a_bare_line_feed():
     rehearsal = Rehearsal("odrive")
     rehearsal.hold([0.02], 0.5)
     rehearsal.hold(None, 0.5)
-    assert all(line == with_checksum(line.split(b"*")[0]) for line in lines(rehearsal))
+    assert all(line == with_checksum(line.split(b"*")[0]) for line in lines(rehearsal)[2:])
+    assert lines(rehearsal)[:2] == [b"i", b"i"]
 
 
 def test_the_watchdog_is_on_before_the_motor_is():
@@ -104,3 +125,100 @@ def test_no_driver_erases_an_odrive_that_is_on_its_port_by_mistake(name):
     assert rehearsal.bench.not_ready() is not None
     odrive.receive(b"\nserial?\n", 0)
     assert odrive.erased
+
+
+@pytest.mark.parametrize("version", [(0, 5, 2), (0, 5, 3), (0, 5, 4), (0, 6, 9)])
+def test_other_firmware_is_refused_by_name(version):
+    words = "its firmware is {}.{}.{}; expected 0.5.5 or 0.5.6".format(*version)
+    with pytest.raises(InputError, match=words):
+        Rehearsal("odrive", emulate=set_to(version=version))
+
+
+def test_the_emulator_has_the_old_firmwares_faults():
+    rehearsal = Rehearsal("odrive", emulate=set_to(version=(0, 5, 5)))
+    assert rehearsal.bench.devices[0].identity == "ODrive 0.5.5 on 24.0 V"
+    emulator, now = rehearsal.emulator, rehearsal.bench.clock
+    rehearsal.inject("sensor@0")
+    for revision, reply in ((2, b"0d"), (3, b"0d"), (4, b"0"), (5, b"256")):
+        emulator.version, end = (0, 5, revision), b"" if revision == 2 else b"\r\n"
+        answer = emulator.receive(with_checksum(b"r axis0.error") + b"\n", now)
+        assert answer == with_checksum(reply) + end
+
+
+@pytest.mark.parametrize(
+    ("settings", "delivered", "words"),
+    [
+        (LIMITER, 1 / 3, "torque is cut to 0.227 by .*enable_torque_mode_vel_limit"),
+        ({f"{MOTOR}torque_constant": 0.04}, 0.4, "cut to 0.4 by .*current_lim"),
+        ({f"{MOTOR}torque_lim": 1.0}, 1, "cut to 1 by .*torque_lim"),
+        ({f"{CONTROL}input_mode": 2}, 0, "input_mode is 2, which does not follow a torque"),
+    ],
+)
+def test_a_setting_that_would_cut_the_torque_is_refused_by_name(settings, delivered, words):
+    with pytest.raises(InputError, match=words):
+        Rehearsal("odrive", emulate=set_to(settings))
+    rehearsal = Rehearsal("odrive")
+    rehearsal.emulator.properties |= settings
+    bench = rehearsal.bench
+    assert not check(bench.buses, rehearsal.scenario, threading.Event()).ok
+    bench.devices[0].drive(lambda: {"torque": 1.2})
+    assert rehearsal.u[0] == pytest.approx(delivered, abs=0.03)
+
+
+def test_the_speed_limiter_may_stay_on_if_it_leaves_the_torque_up_to_the_trip():
+    roomy = set_to(LIMITER | {f"{CONTROL}vel_limit": 8.0})
+    assert Rehearsal("odrive", emulate=roomy).bench.not_ready() is None
+    with pytest.raises(InputError, match="a speed with no trip"):
+        Rehearsal(example("odrive", trip={}), emulate=roomy)
+    assert Rehearsal("odrive", emulate=set_to(LIMITER | {f"{CONTROL}vel_limit": math.inf}))
+
+
+def test_a_velocity_may_be_ramped_but_not_cut():
+    data = example("odrive", {"write": {"torque": "axis0.velocity"}})
+    assert Rehearsal(data, emulate=set_to({f"{CONTROL}input_mode": 2})).bench.not_ready() is None
+    with pytest.raises(InputError, match=r"cut to 1 by .*vel_limit"):
+        Rehearsal(data, emulate=set_to({f"{CONTROL}vel_limit": 1.0}))
+
+
+def test_a_fast_line_waits_for_the_axis_to_take_up_its_state():
+    rehearsal = Rehearsal(example("odrive", {"baud": 4_000_000}))
+    rehearsal.emulator.turnaround_s = 0
+    for _ in range(20):
+        rehearsal.step([0.02])
+        assert (rehearsal.u, rehearsal.fault) == ([0.02], None)
+        rehearsal.step(None)
+
+
+def test_clear_arms_the_brake_resistor_again_after_an_over_voltage():
+    rehearsal = Rehearsal("odrive")
+    rehearsal.step([0.02])
+    rehearsal.emulator.over_voltage()
+    rehearsal.hold([0.02], 0.5)
+    assert "0x40" in rehearsal.fault
+    rehearsal.bench.clear()
+    rehearsal.hold(None, 0.5)
+    rehearsal.hold([0.02], 0.5)
+    assert (rehearsal.u, rehearsal.fault) == ([0.02], None)
+
+
+def test_a_stop_turns_the_watchdog_off_once_the_axis_is_idle():
+    rehearsal = Rehearsal("odrive")
+    rehearsal.step([0.02])
+    rehearsal.hold(None, 2)
+    properties = rehearsal.emulator.properties
+    assert (properties["axis0.config.enable_watchdog"], properties["axis0.error"]) == (0, 0)
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_homing_is_left_to_finish_and_an_axis_left_running_is_stopped(from_the_start):
+    homing = {"axis0.current_state": 11}
+    rehearsal = Rehearsal("odrive", emulate=set_to(homing if from_the_start else {}))
+    properties = rehearsal.emulator.properties
+    properties |= homing
+    rehearsal.hold(None, 3)
+    assert properties["axis0.current_state"] == 11
+    assert "calibrating or homing" in rehearsal.bench.not_ready()
+    assert rehearsal.fault is None
+    properties["axis0.current_state"] = 8
+    rehearsal.hold(None, 1.5)
+    assert (properties["axis0.current_state"], rehearsal.bench.not_ready()) == (1, None)

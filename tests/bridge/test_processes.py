@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 import pytest
@@ -71,6 +73,24 @@ def test_losing_the_daemon_gives_the_safe_input(tmp_path):
 def test_the_guardian_switches_off_when_the_bridge_is_killed(name, tmp_path):
     with heating(name, tmp_path) as stand:
         stand.bridge.process.kill()
+        stand.bridge.wait_for("guardian: the bridge died; the safe input is written", 30)
+        assert stand.power == 0
+
+
+def unit_setting(key):
+    unit = Path(__file__).parents[2] / "deploy/systemd/guardband-bridge@.service"
+    return re.search(rf"^{key}=(.*)", unit.read_text(encoding="utf-8"), re.MULTILINE)[1]
+
+
+def test_the_guardian_outlives_what_systemd_sends_to_a_bridge_that_hangs(tmp_path):
+    """systemd.kill(5): every process gets the signals, and none SIGKILL until the time-out."""
+    assert unit_setting("KillMode") == "control-group"
+    with heating("tclab", tmp_path) as stand:
+        bridge = psutil.Process(stand.bridge.process.pid)
+        (child,) = bridge.children()
+        for each in (child, bridge):
+            each.send_signal(signal.Signals[unit_setting("WatchdogSignal")])
+        child.send_signal(signal.SIGTERM)
         stand.bridge.wait_for("guardian: the bridge died; the safe input is written", 30)
         assert stand.power == 0
 
@@ -150,9 +170,10 @@ def test_safe_stops_a_running_device(tmp_path):
         with serial.Serial(str(terminal.path)) as port:
             port.write(b"Q1 80\nQ1 9")
             wait_until(lambda: rig.inputs["power"] == 80)
-        assert parsed(guardband("bridge", path, "--port", terminal.path, "--safe", "--json"))[
-            "safe"
-        ]
+        # As the systemd unit runs it, with the options that the bridge had.
+        words = unit_setting("ExecStopPost").partition(".toml")[2]
+        words = words.replace("$BRIDGE_OPTIONS", f"--port {terminal.path} --priority 10").split()
+        assert parsed(guardband("bridge", path, *words, "--json"))["safe"]
         assert rig.inputs["power"] == 0
 
 
@@ -182,6 +203,16 @@ def test_check_refuses_a_device_that_is_slower_than_its_baud_rate():
     result = guardband("bridge", "modbus-heater", "--emulate", "--check", "--fault", "late@0=0.06")
     assert result.returncode == 1
     assert "too slow at 19200 baud: reading takes 74 ms" in result.stdout
+
+
+def test_a_bridge_that_finds_a_leonardo_too_slow_says_so_and_leaves(tmp_path):
+    with Children() as children:
+        port = children.start("emulate", "tclab-leonardo").wait_for("tty0")
+        path, endpoint = saved(patient("tclab"), tmp_path), f"ipc://{tmp_path}/plant"
+        checked = guardband("bridge", path, "--port", port, "--check")
+        result = guardband("bridge", path, "--port", port, "--endpoint", endpoint)
+    assert (checked.returncode, "Leonardo takes" in checked.stdout) == (1, True)
+    assert (result.returncode, "lower rate_hz below" in result.stderr) == (2, True)
 
 
 def test_a_missing_port_is_bad_input(tmp_path):

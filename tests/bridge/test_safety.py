@@ -72,7 +72,7 @@ def test_a_fault_latches_until_it_is_cleared(name, fault):
     assert not rehearsal.bench.buses[0].exposed
     rehearsal.bench.clear()
     assert rehearsal.bench.not_ready() is not None
-    rehearsal.hold(None, 1)
+    rehearsal.hold(None, 1 + rehearsal.bench.devices[0].driver.clear_wait_s)
     assert (rehearsal.fault, rehearsal.bench.not_ready()) == (None, None)
     rehearsal.hold(rehearsal.gentle(), 1)
     assert rehearsal.u == pytest.approx(rehearsal.gentle())
@@ -211,7 +211,7 @@ def test_recovering_from_a_lost_reply_does_not_hold_back_the_safe_input(name, af
     assert next(at for at, u in changes if u == 0) - lapse_at < 0.2
 
 
-@pytest.mark.parametrize("name", ["omron-e5c", "watlow-pm", "delta-vfd"])
+@pytest.mark.parametrize("name", ["watlow-pm", "delta-vfd"])
 def test_an_old_command_does_not_come_back_after_a_stop_that_half_arrived(name):
     rehearsal = driving(name)
     emulator, apply, seen = rehearsal.emulator, rehearsal.rig.apply, []

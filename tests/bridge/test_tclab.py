@@ -1,3 +1,4 @@
+import threading
 import time
 from types import SimpleNamespace
 
@@ -5,7 +6,10 @@ import pytest
 import serial
 import tclab
 
+from guardband.errors import InputError
 from guardband.scenario import scenario_to_dict
+from guardband_bridge.check import check
+from guardband_bridge.emulators.cable import with_leonardos
 from guardband_bridge.emulators.catalogue import bare_tclab
 from guardband_bridge.errors import DeviceFault, LineError
 from tests.bridge.helpers import Rehearsal, Tampered, example, on_pty
@@ -137,3 +141,20 @@ def test_an_uno_is_deaf_after_its_port_is_opened():
                 assert time.monotonic() < opened_at + 30
                 port.write(b"VER\n")
         assert time.monotonic() - opened_at >= 0.4
+
+
+def test_a_leonardo_is_driven_at_a_rate_that_it_can_keep():
+    rehearsal = Rehearsal(example("tclab", rate_hz=4), emulate=with_leonardos)
+    for tick in range(40):
+        reading = rehearsal.step([power := 100.0 - tick % 2])
+        assert (rehearsal.u, rehearsal.fault) == ([power], None)
+        assert reading.y[0] is not None
+    rehearsal.step(None)
+    assert rehearsal.u == [0]
+    assert check(rehearsal.bench.buses, rehearsal.scenario, threading.Event()).ok
+
+
+def test_a_leonardo_is_refused_at_a_rate_that_it_cannot_keep():
+    words = "too slow, as a Leonardo takes 10 ms a character: .* lower rate_hz below 4.55"
+    with pytest.raises(InputError, match=words):
+        Rehearsal("tclab", emulate=with_leonardos)

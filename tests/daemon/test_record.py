@@ -134,6 +134,13 @@ def test_a_trip_ends_the_test(tmp_path):
     assert (steps.sent[-1, 0], len(steps)) == (50, 51)
 
 
+def test_the_test_itself_trips_for_a_plant_side_that_has_no_trips():
+    stop = threading.Event()
+    experiment = Experiment(rig(), planned(rig())[0], stop)
+    assert not experiment.step([95, 21], [50, 40]).u.any()
+    assert (experiment.failure, stop.is_set()) == ("left tripped at 95", True)
+
+
 def test_a_recording_becomes_a_scenario_for_the_same_rig(tmp_path):
     assert record(tmp_path, RIG, "--duration=2400").returncode == 0
     recording = read_recording(tmp_path / "test.mcap", Columns())

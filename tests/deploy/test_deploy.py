@@ -42,3 +42,9 @@ def test_alerts_name_only_metrics_that_the_viewer_has():
     source = (ROOT / "controller/guardband/report/metrics.py").read_text(encoding="utf-8")
     for name in set(re.findall(r"guardband_(\w+)", rules)):
         assert name.removesuffix("_total") in source
+
+
+def test_the_firmware_can_be_flashed_through_a_nanos_old_boot_loader(tmp_path):
+    options = ("--dry-run", "-C", ROOT / "deploy/firmware", f"BUILD={tmp_path}", "PORT=none")
+    assert "-b 115200" in tool("make", *options, "flash").stdout
+    assert "-b 57600" in tool("make", *options, "flash", "BAUD=57600").stdout

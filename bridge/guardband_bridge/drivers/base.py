@@ -21,6 +21,8 @@ class Safety:
     """What a driver needs to set up the device's own protection, in the device's units."""
 
     safe: Values
+    # The least and the most of each output, and of each reading before it trips.
+    limits: Mapping[str, tuple[float, float]]
     trips: Mapping[str, tuple[float, float]]
     watchdog_s: float
 
@@ -32,6 +34,8 @@ class Traffic:
     read_s: float
     write_s: float
     stop_s: float
+    # Why, if it is not the baud rate that sets these.
+    cause: str | None = None
 
 
 class Driver(ABC, Generic[S]):
@@ -46,6 +50,8 @@ class Driver(ABC, Generic[S]):
 
     def __init__(self, settings: S, port: Port, safety: Safety) -> None:
         self.settings, self.port, self.safety = settings, port, safety
+        # What the device is doing on its own, which arming must wait for.
+        self.busy: str | None = None
         self._lost_step_at: float | None = None
 
     @classmethod
@@ -81,6 +87,9 @@ class Driver(ABC, Generic[S]):
     def identify(self) -> str:
         """Name the device, or raise if it is something else. Changes nothing on it."""
 
+    def vet(self) -> None:
+        """Raise Unsuitable if the device's own settings would defeat a command. Changes nothing."""
+
     @abstractmethod
     def read(self) -> Values:
         """Every reading. Changes nothing on the device, and feeds no watchdog."""
@@ -105,6 +114,11 @@ class Driver(ABC, Generic[S]):
 
     def clear(self) -> None:
         """Reset the faults that the device has latched."""
+
+    @property
+    def clear_wait_s(self) -> float:
+        """How long the device must be left alone after `clear`."""
+        return 0.0
 
     def deadline(self, byte_count: int) -> float:
         """When to give up on an exchange of this many bytes that starts now."""

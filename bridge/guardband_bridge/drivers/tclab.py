@@ -14,6 +14,9 @@ _SENSOR_RANGE = (-40.0, 150.0)
 # Lines carry no checksum, so a reading that jumps this far must be read again to be believed.
 _JUMP = 1.0
 _MAX_STRAY_LINES = 40
+# A Leonardo waits this long each time that the sketch asks whether its port is open, which is
+# before each character and twice more for each line.
+_LEONARDO_WAIT_S = 0.01
 
 
 class TCLab(Driver[Settings]):
@@ -22,7 +25,9 @@ class TCLab(Driver[Settings]):
         self.require_channels(("T1", "T2"), ("Q1", "Q2"))
         self.require_off_is_safe(settings.write)
         self._in_step = False
+        self._is_driven = False
         self._reports_power = False
+        self._is_leonardo: bool | None = None
         self._temperatures: dict[str, float] = {}
         self._powers: dict[str, float] = {}
 
@@ -32,17 +37,28 @@ class TCLab(Driver[Settings]):
 
     def traffic(self) -> Traffic:
         byte_s, settings = self.port.line.byte_s, self.settings
-        return Traffic(
-            11 * len(settings.read) * byte_s, 26 * len(settings.write) * byte_s, 9 * byte_s
-        )
+        reads, writes = len(settings.read), len(settings.write)
+        if self._is_leonardo:
+            requests = (b"T1\n" * reads, b"R1\nQ1 100.00\n" * writes, b"\nX\n")
+            read_s, write_s, stop_s = map(self._intake_s, requests)
+            return Traffic(read_s, write_s, stop_s, "a Leonardo takes 10 ms a character")
+        return Traffic(11 * reads * byte_s, 26 * writes * byte_s, 9 * byte_s)
+
+    def _intake_s(self, request: bytes) -> float:
+        """How long the board may take to read this. Until it is named, it may be a Leonardo."""
+        if self._is_leonardo is False:
+            return 0.0
+        return (len(request) + 2 * request.count(b"\n")) * _LEONARDO_WAIT_S
 
     def identify(self) -> str:
+        self._is_leonardo = None
         try:
             banner = self._resynchronise(b"\nVER\n", _BANNER)
         except LineError as error:
             hint = "an Uno is deaf for 2 s once opened, and firmware 1.01 needs baud = 9600"
             raise type(error)(f"{error} to VER ({hint})") from None
         self._reports_power = b"version" not in banner.lower()
+        self._is_leonardo = b"leonardo" in banner.lower()
         return banner.decode()
 
     def read(self) -> Values:
@@ -56,6 +72,7 @@ class TCLab(Driver[Settings]):
             self._resynchronise(b"VER\n", _BANNER)
 
     def write(self, values: Values) -> Values:
+        self._is_driven = True
         for name, value in values.items():
             channel = self.settings.write[name].channel
             if not 0 <= value <= 100:  # the firmware takes "nan" for full power
@@ -72,13 +89,16 @@ class TCLab(Driver[Settings]):
         return {name: self._powers[self.settings.write[name].channel] for name in values}
 
     def stop(self) -> None:
+        self._is_driven = False
         self._powers = {each.channel: 0.0 for each in self.settings.write.values()}
         # The first newline ends a half-written line, which would swallow the stop.
         self._resynchronise(b"\nX\n", re.compile(rb"Stop|X"))
 
     def verify(self) -> None:
-        for channel in self._powers:
-            self._verify(channel)
+        # While it is driven each write looks first, and a Leonardo has no time for more.
+        if not self._is_driven:
+            for channel in self._powers:
+                self._verify(channel)
 
     def _verify(self, channel: str) -> None:
         if not self._reports_power or channel not in self._powers:
@@ -105,8 +125,8 @@ class TCLab(Driver[Settings]):
     def _ask(self, request: str, form: re.Pattern[bytes]) -> float:
         self.recover()
         self._in_step = False
-        self.port.send(f"{request}\n".encode())
-        reply = self._line(self.deadline(24))
+        self.port.send(line := f"{request}\n".encode())
+        reply = self._line(self.deadline(24) + self._intake_s(line))
         _refuse_alarm(reply)
         if not form.fullmatch(reply):
             raise LineError(f"{quoted(reply)} is no answer to {request}")
@@ -119,12 +139,12 @@ class TCLab(Driver[Settings]):
         self.port.discard()
         with self.finding_step():
             self.port.send(request)
-            line = self._skip_to(answer)
+            line = self._skip_to(answer, self.deadline(64) + self._intake_s(request))
         self._in_step = True
         return line
 
-    def _skip_to(self, answer: re.Pattern[bytes]) -> bytes:
-        deadline, line = self.deadline(64), None
+    def _skip_to(self, answer: re.Pattern[bytes], deadline: float) -> bytes:
+        line = None
         try:
             for _ in range(_MAX_STRAY_LINES):
                 if answer.fullmatch(line := self._line(deadline)):

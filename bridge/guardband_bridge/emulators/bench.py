@@ -4,14 +4,12 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
 
 from guardband.link.plant import Reading
 from guardband.scenario import Scenario
 from guardband_bridge.assembly import assemble
-from guardband_bridge.drivers.base import Driver
-from guardband_bridge.emulators.base import Emulator
-from guardband_bridge.emulators.cable import Cable, emulator_for
+from guardband_bridge.emulators.cable import Cable, Emulate, emulator_for
 from guardband_bridge.emulators.rig import Rig
 from guardband_bridge.errors import PortLost
 from guardband_bridge.plant import DevicePlant
@@ -68,7 +66,7 @@ class Bench(DevicePlant):
         scenario: Scenario,
         rig: Rig,
         seed: int = 0,
-        emulate: Callable[[Driver[Any], Rig], Emulator] = emulator_for,
+        emulate: Emulate = emulator_for,
     ) -> None:
         self.rig, self.clock, self.ports = rig, 0.0, list[VirtualPort]()
         interlock = Interlock()
@@ -76,6 +74,7 @@ class Bench(DevicePlant):
         for bus, port in zip(self.buses, self.ports, strict=True):
             emulators = [emulate(device.driver, rig) for device in bus.devices]
             port.cable = Cable(emulators, rig, port.line.byte_s, seed)
+            port.hurry = partial(self._hurry, port, port.hurry)
         self._news = interlock.listen()
         self._wake_at = [0.0] * len(self.buses)
         self._origin: float | None = None
@@ -83,6 +82,12 @@ class Bench(DevicePlant):
     def _port(self, line: Line) -> Port:
         self.ports.append(VirtualPort(line))
         return self.ports[-1]
+
+    def _hurry(self, port: VirtualPort, must_stop: Callable[[], bool]) -> bool:
+        """In real time, the loop would go on judging while a bus is long at one piece of work."""
+        if port.clock > self.clock + _CHECK_S and (fault := self._trip(port.clock)):
+            self.interlock.trip(fault)
+        return must_stop()
 
     def _time(self) -> float:
         return self.clock

@@ -3,21 +3,24 @@
 import math
 import random
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from guardband.errors import InputError
 from guardband_bridge.drivers.base import Driver
 from guardband_bridge.drivers.modbus.driver import Modbus as ModbusDriver
+from guardband_bridge.drivers.odrive import ODrive as ODriveDriver
 from guardband_bridge.emulators import makes
 from guardband_bridge.emulators.base import Emulator
 from guardband_bridge.emulators.board import Board
 from guardband_bridge.emulators.modbus import Modbus
-from guardband_bridge.emulators.odrive import ODrive
+from guardband_bridge.emulators.odrive import ODrive, set_up_for
 from guardband_bridge.emulators.rig import Rig, Wiring
-from guardband_bridge.emulators.tclab import OldTCLab, TCLab
+from guardband_bridge.emulators.tclab import LeonardoTCLab, OldTCLab, TCLab
+
+Emulate = Callable[[Driver[Any], Rig], Emulator]
 
 _OLD_TCLAB_BAUD = 9600
-_PLAIN: dict[str, type[Emulator]] = {"odrive": ODrive, "board": Board}
 _LATE_S = 0.15
 # A USB adapter hands over a reply in pieces.
 _PIECE = 16
@@ -30,9 +33,18 @@ def emulator_for(driver: Driver[Any], rig: Rig) -> Emulator:
         return makes.BY_PROFILE.get(settings.profile, Modbus)(wiring, driver)
     if settings.driver == "tclab":
         return (OldTCLab if settings.baud == _OLD_TCLAB_BAUD else TCLab)(wiring)
-    if settings.driver not in _PLAIN:
-        raise InputError(f'the driver "{settings.driver}" has no emulator')
-    return _PLAIN[settings.driver](wiring)
+    if isinstance(driver, ODriveDriver):
+        return ODrive(wiring, set_up_for(driver))
+    if settings.driver == "board":
+        return Board(wiring)
+    raise InputError(f'the driver "{settings.driver}" has no emulator')
+
+
+def with_leonardos(driver: Driver[Any], rig: Rig) -> Emulator:
+    """A scenario does not say which board its TCLab is on."""
+    if driver.settings.driver == "tclab":
+        return LeonardoTCLab(Wiring(rig, driver))
+    return emulator_for(driver, rig)
 
 
 class Cable:

@@ -11,6 +11,7 @@ from guardband.scenario import Scenario, scenario_from_dict
 EXAMPLES = {
     "tclab": None,
     "tclab-1.01": None,
+    "tclab-leonardo": None,
     "modbus": "modbus-heater",
     "omron-e5c": "omron-e5c",
     "watlow-pm": "watlow-pm",
@@ -21,7 +22,7 @@ EXAMPLES = {
 
 
 def bare_tclab(name: str) -> Scenario:
-    device = {"driver": "tclab", "port": "tclab", "baud": 115_200 if name == "tclab" else 9600}
+    device = {"driver": "tclab", "port": "tclab", "baud": 9600 if name == "tclab-1.01" else 115_200}
     return scenario_from_dict(
         {
             "name": name,

@@ -21,10 +21,19 @@ class Thermostat(Modbus):
 
 
 class Omron(Thermostat):
+    """Its manual output overrides a stop, which is the worse of the two things that it may do."""
+
+    _STATUS = holding(0x2407)
+
     def reset(self, now: float) -> None:
-        self.eeprom = dict.fromkeys(map(holding, (0x2103, 0x2600)), 0) | self.eeprom
+        self.eeprom = dict.fromkeys(map(holding, (0x2103, 0x2407, 0x2600)), 0) | self.eeprom
         self._modes = {"writes": 0, "stopped": 0, "ram": 0, "manual": 0}
         super().reset(now)
+
+    def measure(self) -> None:
+        super().measure()
+        bits = {"ram": 4, "stopped": 8, "writes": 9, "manual": 10}
+        self.memory[self._STATUS] = sum(self._modes[mode] << bit for mode, bit in bits.items())
 
     def store(self, address: Address, word: int) -> None:
         modes = self._modes
@@ -34,7 +43,10 @@ class Omron(Thermostat):
             raise Refused(DEVICE_FAILURE)
         if is_command and mode:
             modes[mode] = word & 1
-            self.running = not modes["stopped"]
+            automatic = not (modes["manual"] or modes["stopped"])
+            self.running = (
+                bool(modes["manual"]) if holding(0x2600) in self.wiring.targets else automatic
+            )
             return
         if address == holding(0x2600) and not modes["manual"]:
             raise Refused(DEVICE_FAILURE)
@@ -65,17 +77,28 @@ class Delta(Modbus):
     _COMMAND, _RESET, _ERROR = holding(0x2000), holding(0x2002), holding(0x2100)
     _ON_TIMEOUT, _TIMEOUT = holding(0x0902), holding(0x0903)
     _TIMED_OUT = 58
+    _GAP_S, _RESET_S = 0.01, 1.0
 
     def reset(self, now: float) -> None:
-        self.error = 0
+        self.error, self._deaf_until, self._is_resetting = 0, now, False
         super().reset(now)
+
+    def receive(self, data: bytes, now: float) -> bytes:
+        """It hears only a frame that comes after 10 ms of silence, and none just after a reset."""
+        byte_s = self._driver.port.line.byte_s
+        too_soon = not self._received and now - len(data) * byte_s < self._deaf_until
+        reply = b"" if too_soon else super().receive(data, now)
+        quiet_s = self._RESET_S if self._is_resetting else self._GAP_S
+        replied_at = now + self.turnaround_s + len(reply) * byte_s if reply else now
+        self._deaf_until, self._is_resetting = max(self._deaf_until, replied_at + quiet_s), False
+        return reply
 
     def store(self, address: Address, word: int) -> None:
         self.memory[address] = word
         if address == self._COMMAND and word & 3 in (1, 2):
             self.running = word & 3 == 2 and not self.error
         elif address == self._RESET and word & 2:
-            self.error = 0
+            self.error, self._is_resetting = 0, True
         elif address in (self._ON_TIMEOUT, self._TIMEOUT):
             self.eeprom[address] = word
 

@@ -9,7 +9,7 @@ from pymodbus.pdu import pack_bitstring, unpack_bitstring
 
 from guardband_bridge.drivers.modbus import registers
 from guardband_bridge.drivers.modbus.driver import Modbus as ModbusDriver
-from guardband_bridge.drivers.modbus.registers import BIT_TABLES, Address, Source
+from guardband_bridge.drivers.modbus.registers import BIT_TABLES, Address, Check, Source
 from guardband_bridge.emulators.base import Emulator
 from guardband_bridge.emulators.rig import Wiring
 
@@ -48,6 +48,13 @@ class Modbus(Emulator):
         for name, target in settings.write.items():
             words = registers.to_words(driver.safety.safe[name], target)
             self.eeprom |= zip(self._span(driver.terminal(target), len(words)), words, strict=True)
+        # Where a plain unit shows the mode that a fixed write selects.
+        self._shown = {
+            (driver.terminal(each), each.value): (driver.terminal(each.read_back), each.read_back)
+            for each in fixed
+            if isinstance(each.read_back, Check)
+        }
+        self.eeprom = {address: 0 for address, _ in self._shown.values()} | self.eeprom
         self.writes: Counter[Address] = Counter()
 
     def reset(self, now: float) -> None:
@@ -105,6 +112,9 @@ class Modbus(Emulator):
 
     def store(self, address: Address, word: int) -> None:
         self.memory[address] = word
+        if shown := self._shown.get((address, word)):
+            where, check = shown
+            self.memory[where] = self.memory[where] & ~check.mask | check.value
         if (address, word) in self._starts or (address, word) in self._stops:
             self.running = (address, word) in self._starts or not self._starts
 
@@ -138,7 +148,7 @@ class Modbus(Emulator):
 
 
 def _sentinel(source: Source, otherwise: float) -> float:
-    if source.type == "float32":
+    if registers.is_float(source):
         return math.nan
     if registers.is_bit(source) or not (values := registers.fault_values(source)):
         return otherwise

@@ -108,6 +108,10 @@ class Wiring:
     def sensor_broken(self) -> bool:
         return self._rig.script.active("sensor", self._rig.now) is not None
 
+    @property
+    def sensor_frozen(self) -> bool:
+        return self._rig.script.active("freeze", self._rig.now) is not None
+
     def sense(self, terminal: Hashable, unwired: float = 0.0) -> float:
         if terminal not in self.sources:
             return unwired

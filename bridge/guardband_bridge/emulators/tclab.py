@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import deque
 
 from guardband_bridge.emulators.base import Emulator, Splitter
 
@@ -16,6 +17,7 @@ class TCLab(Emulator):
 
     is_arduino = True
     boot_s = 1.8
+    board = "Arduino Uno"
 
     def reset(self, now: float) -> None:
         self._lines = Splitter(b"\n\r", 64)
@@ -35,7 +37,7 @@ class TCLab(Emulator):
         heater = command[1:2]
         match command:
             case "VER":
-                return ["TCLab Firmware 2.0.1 Arduino Uno"]
+                return [f"TCLab Firmware 2.0.1 {self.board}"]
             case "T1" | "T2":
                 return [f"{self._temperature(command):.3f}"]
             case "Q1" | "Q2" | "Q1B" | "Q2B":
@@ -64,6 +66,31 @@ class TCLab(Emulator):
     def _switch_off(self) -> None:
         for heater in _CEILINGS:
             self._heat(heater, 0)
+
+
+class LeonardoTCLab(TCLab):
+    """Firmware 2.0.1 on a Leonardo, which waits 10 ms for each character and 20 for each line."""
+
+    board = "Arduino Leonardo/Micro"
+
+    def reset(self, now: float) -> None:
+        super().reset(now)
+        self._unread, self.wake_at = deque[bytes](), math.inf
+
+    def receive(self, data: bytes, now: float) -> bytes:
+        was_idle = not self._unread
+        self._unread += data.splitlines(keepends=True)
+        if was_idle:
+            self._take_up(now)
+        return b""
+
+    def wake(self, now: float) -> bytes:
+        reply = super().receive(self._unread.popleft(), now)
+        self._take_up(now)
+        return reply
+
+    def _take_up(self, now: float) -> None:
+        self.wake_at = now + 0.01 * (len(self._unread[0]) + 2) if self._unread else math.inf
 
 
 class OldTCLab(TCLab):

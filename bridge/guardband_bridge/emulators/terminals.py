@@ -13,7 +13,7 @@ from pathlib import Path
 
 from guardband.errors import InputError
 from guardband_bridge.assembly import assemble
-from guardband_bridge.emulators.cable import Cable, emulator_for
+from guardband_bridge.emulators.cable import Cable, Emulate, emulator_for
 from guardband_bridge.emulators.faults import Script
 from guardband_bridge.emulators.rig import Rig
 from guardband_bridge.errors import PortLost
@@ -120,6 +120,7 @@ def plug_in(
     real_port: str | None = None,
     *,
     reset_on_open: bool = False,
+    emulate: Emulate = emulator_for,
 ) -> dict[str, Terminal]:
     """A terminal for each port of the rig's scenario, by the name that the scenario gives it."""
     buses = assemble(rig.scenario, SerialPort, Interlock())
@@ -131,7 +132,7 @@ def plug_in(
     terminals: dict[str, Terminal] = {}
     for index, bus in enumerate(buses):
         line = bus.port.line
-        emulators = [emulator_for(device.driver, rig) for device in bus.devices]
+        emulators = [emulate(device.driver, rig) for device in bus.devices]
         cable = Cable(emulators, rig, line.byte_s, seed)
         terminals[line.port] = (
             RealTerminal(cable, SerialPort(replace(line, port=real_port)))

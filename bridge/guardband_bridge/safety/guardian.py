@@ -66,7 +66,8 @@ class Guardian:
 
 
 def _guard() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    # systemd sends its stop and watchdog signals to us as well as to the bridge.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
     with suppress(OSError, AttributeError):
         # A bridge that spins at real-time priority would starve us on the CPU that it is pinned to.

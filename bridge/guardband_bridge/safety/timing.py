@@ -17,12 +17,14 @@ def too_slow(bus: Bus, scenario: Scenario, measured_read_s: float | None = None)
     slowdown = read_s / line_read_s if line_read_s else 1
     write_s = slowdown * sum(each.write_s for each in traffic)
     stop_s = slowdown * sum(each.stop_s for each in traffic)
-    where = f"{bus.port.line.port} is too slow at {bus.port.line.baud} baud"
+    line, cause = bus.port.line, next((each.cause for each in traffic if each.cause), None)
+    where = f"{line.port} is too slow" + (f", as {cause}" if cause else f" at {line.baud} baud")
+    remedies = "" if cause else "raise the baud rate, move devices to another port, or "
     if (cycle_s := read_s + write_s) > scenario.period_s:
         return (
             f"{where}: reading takes {read_s * 1e3:.0f} ms and writing {write_s * 1e3:.0f} ms, but "
-            f"the period is {scenario.period_s * 1e3:.3g} ms; raise the baud rate, move devices to "
-            f"another port, or lower rate_hz below {1 / cycle_s:.3g}"
+            f"the period is {scenario.period_s * 1e3:.3g} ms; {remedies}"
+            f"lower rate_hz below {1 / cycle_s:.3g}"
         )
     budget_s = max(SAFE_WITHIN_S - scenario.link.silence_s, _MIN_STOP_BUDGET_S)
     if stop_s > budget_s:

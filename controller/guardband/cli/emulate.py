@@ -20,8 +20,8 @@ def command(
         str,
         typer.Argument(
             metavar="DEVICE",
-            help="tclab, tclab-1.01, modbus, omron-e5c, watlow-pm, delta-vfd, odrive or board; "
-            "or a scenario, for all of its devices.",
+            help="tclab, tclab-1.01, tclab-leonardo, modbus, omron-e5c, watlow-pm, delta-vfd, "
+            "odrive or board; or a scenario, for all of its devices.",
         ),
     ],
     scenario: Annotated[
@@ -49,11 +49,14 @@ def command(
 
     with ExitStack() as stack:
         stop = stack.enter_context(stop_on_signals())
-        from guardband_bridge.emulators import terminals
+        from guardband_bridge.emulators import cable, terminals
 
         loaded, scripted = _scenario(device, scenario), [f for f in faults or [] if f != "-"]
         rig = build_rig(stack, loaded, seed, scripted, truth, real_time=True)
-        served = terminals.plug_in(stack, rig, seed, link, port, reset_on_open=reset_on_open)
+        emulate = cable.with_leonardos if device == "tclab-leonardo" else cable.emulator_for
+        served = terminals.plug_in(
+            stack, rig, seed, link, port, reset_on_open=reset_on_open, emulate=emulate
+        )
         if "-" in (faults or []):
             terminals.take_faults_from_stdin(rig.script)
         paths = {stated: str(terminal.path) for stated, terminal in served.items()}

@@ -1,7 +1,7 @@
 """Thermostats, drives and relay boards that speak Modbus RTU."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from guardband.errors import InputError
@@ -67,6 +67,11 @@ class Modbus(Driver[ModbusSettings]):
             for key in ("identity", "status", "setup", "start", "stop", "clear"):
                 listed = enumerate(getattr(owner, key, []))
                 items |= {f"{prefix}{key}[{index}]": item for index, item in listed}
+        items |= {
+            f"{key}.read_back": item.read_back
+            for key, item in items.items()
+            if isinstance(item, Write) and isinstance(item.read_back, Check)
+        }
         first = settings.first_register
         return {id(item): registers.locate(item, first, key) for key, item in items.items()}
 
@@ -74,10 +79,11 @@ class Modbus(Driver[ModbusSettings]):
         starts = {self.terminal(target): name for name, target in self.settings.write.items()}
         for name, target in self.settings.write.items():
             table, first = self.terminal(target)
-            if registers.width(target) > 1 and (second := Address(table, first + 1)) in starts:
-                raise InputError(
-                    f"write.{starts[second]}: {second} is the second half of {name}'s {target.type}"
-                )
+            for number in range(first + 1, first + registers.width(target)):
+                if (part := Address(table, number)) in starts:
+                    raise InputError(
+                        f"write.{starts[part]}: {part} is part of {name}'s {target.type}"
+                    )
 
     def _plan_reads(self, items: Iterable[Signal | Check]) -> list[tuple[Address, int]]:
         """Neighbours share a request."""
@@ -109,13 +115,17 @@ class Modbus(Driver[ModbusSettings]):
         return lines
 
     def traffic(self) -> Traffic:
-        line, settings = self.port.line, self.settings
+        settings = self.settings
         reads = [13 + data_bytes(address.table, count) for address, count in self._blocks]
-        writes = [16 if registers.width(each) == 1 else 21 for each in settings.write.values()]
+        writes = [
+            16 if size == 1 else 17 + 2 * size
+            for size in map(registers.width, settings.write.values())
+        ]
         stops = writes + [16] * len(settings.stop)
-        return Traffic(
-            *(sum(exchange_s(line, size) for size in sizes) for sizes in (reads, writes, stops))
+        read_s, write_s, stop_s = (
+            sum(exchange_s(settings, size) for size in sizes) for sizes in (reads, writes, stops)
         )
+        return Traffic(read_s, write_s, stop_s)
 
     def identify(self) -> str:
         settings = self.settings
@@ -199,8 +209,7 @@ class Modbus(Driver[ModbusSettings]):
         self._set_up()  # what is stored needs a read, and that may have to wait
 
     def verify(self) -> None:
-        # While it is driven, the line may have no time for more unless there is cause.
-        if self.settings.write and (self._unit.was_silent or not self._is_running):
+        if self.settings.write:
             self._verify_mode()
         for name, written in self._written.items():
             target = self.settings.write[name]
@@ -208,18 +217,24 @@ class Modbus(Driver[ModbusSettings]):
                 continue
             found, meant = (registers.from_words(words, target) for words in (held, written))
             # A device may keep a float in other units, and round it on the way back.
-            if held != written and not (target.type == "float32" and abs(found - meant) < 0.01):
+            if held != written and not (registers.is_float(target) and abs(found - meant) < 0.01):
                 self._unit.was_silent = True
                 self._in_doubt.add(name)
                 found, meant = target.value(found), target.value(meant)
                 raise Mismatch(f"{name} is {found:g}, not the {meant:g} last written")
 
     def _verify_mode(self) -> None:
-        for fixed in self.settings.all_starts if self._is_running else self.settings.stop:
-            address = self.terminal(fixed)
-            if fixed.read_back and (held := self._unit.read(address, 1)[0]) != fixed.value:
+        settings, read = self.settings, cache(lambda address: self._unit.read(address, 1)[0])
+        modes = settings.all_starts if self._is_running else settings.stop
+        for fixed in [*settings.all_setups, *modes]:
+            problem, address = None, self.terminal(fixed)
+            if isinstance(check := fixed.read_back, Check):
+                problem = self._failed(check, read(self.terminal(check)))
+            elif fixed.read_back and read(address) != fixed.value:
+                problem = f"{address} is {read(address)}, not the {fixed.value} last written"
+            if problem:
                 self._unit.was_silent = True
-                raise Mismatch(f"{address} is {held}, not the {fixed.value} last written")
+                raise Mismatch(problem)
 
     def _read_back(self, name: str) -> list[int] | None:
         """None for a register that can only be written, whose refusal shows the unit is there."""
@@ -236,6 +251,10 @@ class Modbus(Driver[ModbusSettings]):
     def clear(self) -> None:
         for fixed in self.settings.clear:
             self._write_fixed(fixed)
+
+    @property
+    def clear_wait_s(self) -> float:
+        return self.settings.clear_wait_s
 
     def _set_up(self, *, stored: bool = True) -> None:
         """A restart forgets such things as RAM mode, so repeat them after any silence."""

@@ -14,14 +14,21 @@ from guardband.scenario.table import Table, unknown
 from guardband_bridge.settings import ON_OFF, Baud, Output, Range, Seconds, Settings, Signal
 
 _PROFILES = files("guardband_bridge") / "profiles"
-_FORMATS = {"int16": "h", "uint16": "H", "int32": "i", "uint32": "I", "float32": "f"}
+_FORMATS = {
+    "int16": "h",
+    "uint16": "H",
+    "int32": "i",
+    "uint32": "I",
+    "float32": "f",
+    "float64": "d",
+}
 _SENTINELS = {"int16": [0x8000, 0x7FFF], "int32": [0x8000_0000, 0x7FFF_FFFF]}
 # The digit that leads an address in manuals that count from 40001 or 400001.
 _TABLE_DIGITS = {"coil": 0, "discrete_input": 1, "input_register": 3, "register": 4}
 BIT_TABLES = ("coil", "discrete_input")
 
-Kind = Literal["int16", "uint16", "int32", "uint32", "float32"]
-WordOrder = Literal["high_first", "low_first"]
+Kind = Literal["int16", "uint16", "int32", "uint32", "float32", "float64"]
+Order = Literal["high_first", "low_first"]
 Word = Annotated[int, msgspec.Meta(ge=0, le=0xFFFF)]
 
 
@@ -33,19 +40,6 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.table.replace('_', ' ')} {self.number} ({self.number:#06x})"
-
-
-class Write(Table, frozen=True, kw_only=True):
-    """A fixed write. One that is `stored` in EEPROM is made only if the value there differs.
-
-    A start or stop with `read_back` selects a mode, which the register then shows.
-    """
-
-    register: int | None = None
-    coil: int | None = None
-    value: Word
-    stored: bool = False
-    read_back: bool = False
 
 
 class Check(Table, frozen=True, kw_only=True):
@@ -60,13 +54,27 @@ class Check(Table, frozen=True, kw_only=True):
     means: str = "a fault"
 
 
+class Write(Table, frozen=True, kw_only=True):
+    """A fixed write. One that is `stored` in EEPROM is made only if the value there differs.
+
+    One with `read_back` selects a mode, which the same register then shows, or else that check.
+    """
+
+    register: int | None = None
+    coil: int | None = None
+    value: Word
+    stored: bool = False
+    read_back: bool | Check = False
+
+
 class Source(Signal, frozen=True, kw_only=True):
     register: int | None = None
     input_register: int | None = None
     coil: int | None = None
     discrete_input: int | None = None
     type: Kind = "int16"
-    word_order: WordOrder = "high_first"
+    word_order: Order = "high_first"
+    byte_order: Order = "high_first"
     fault_values: list[int] | None = None
 
 
@@ -74,7 +82,8 @@ class Target(Output, frozen=True, kw_only=True):
     register: int | None = None
     coil: int | None = None
     type: Kind = "int16"
-    word_order: WordOrder = "high_first"
+    word_order: Order = "high_first"
+    byte_order: Order = "high_first"
     eeprom: bool | None = None
     min_interval_s: Seconds | None = None
     read_back: bool | int = True
@@ -84,6 +93,9 @@ class Target(Output, frozen=True, kw_only=True):
 
 class ModbusSettings(Settings, frozen=True, kw_only=True):
     baud: Baud = 19_200
+    parity: Literal["N", "E", "O"] = "E"
+    gap_s: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
+    clear_wait_s: Seconds = 0.0
     unit: Annotated[int, msgspec.Meta(ge=1, le=247)] = 1
     profile: str | None = None
     first_register: Literal[0, 1, 40001, 400001] = 0
@@ -134,6 +146,10 @@ def is_bit(item: object) -> bool:
     return any(getattr(item, table, None) is not None for table in BIT_TABLES)
 
 
+def is_float(item: Source | Target) -> bool:
+    return item.type.startswith("float")
+
+
 def width(item: object) -> int:
     """How many registers or bits it takes."""
     if not isinstance(item, Source | Target) or is_bit(item):
@@ -144,7 +160,7 @@ def width(item: object) -> int:
 def number_range(item: Source | Target) -> Range:
     if is_bit(item):
         return ON_OFF
-    if item.type == "float32":
+    if is_float(item):
         return Range(-3e38, 3e38)
     count = 1 << 16 * width(item)
     return Range(0, count - 1, 1) if item.type[0] == "u" else Range(-count / 2, count / 2 - 1, 1)
@@ -153,9 +169,7 @@ def number_range(item: Source | Target) -> Range:
 def to_words(number: float, item: Source | Target) -> list[int]:
     if is_bit(item):
         return [round(number)]
-    data = struct.pack(
-        f">{_FORMATS[item.type]}", number if item.type == "float32" else round(number)
-    )
+    data = struct.pack(f">{_FORMATS[item.type]}", number if is_float(item) else round(number))
     return _ordered(struct.unpack(f">{len(data) // 2}H", data), item)
 
 
@@ -167,6 +181,8 @@ def from_words(words: Sequence[int], item: Source | Target) -> float:
 
 
 def _ordered(words: Sequence[int], item: Source | Target) -> list[int]:
+    if item.byte_order == "low_first":
+        words = [word >> 8 | (word & 0xFF) << 8 for word in words]
     return list(reversed(words) if item.word_order == "low_first" else words)
 
 
@@ -179,7 +195,7 @@ def is_sentinel(number: float, source: Source) -> bool:
     """A fault value may be written as a number (-32768) or as its bits (0x8000)."""
     if not math.isfinite(number):
         return True
-    if source.type == "float32":
+    if is_float(source):
         return number in fault_values(source)
     return any((number - each) % (1 << 16 * width(source)) == 0 for each in fault_values(source))
 
@@ -198,6 +214,8 @@ def with_profile(table: dict[str, Any]) -> dict[str, Any]:
             raise InputError("first_register: expected 0 with a profile, which counts from 0")
         profile = tomllib.loads((_PROFILES / f"{name}.toml").read_text(encoding="utf-8"))
     merged = profile | table
+    # The standard's characters are always eleven bits long.
+    merged.setdefault("stop_bits", 2 if merged.get("parity") == "N" else 1)
     for side in ("read", "write"):
         signals, offered = table.get(side, {}), profile.get(side, {})
         if isinstance(signals, dict):

@@ -12,7 +12,6 @@ from pymodbus.pdu import data_message as messages
 
 from guardband_bridge.drivers.modbus.registers import BIT_TABLES, Address, ModbusSettings
 from guardband_bridge.errors import DeviceFault, LineError, Silence
-from guardband_bridge.settings import Line
 from guardband_bridge.transports.port import Port
 
 _QUIET_S = 0.1
@@ -36,13 +35,13 @@ class NoSuchAddress(DeviceFault):
     """Exception 2."""
 
 
-def gap_s(line: Line) -> float:
+def gap_s(settings: ModbusSettings) -> float:
     """The silence that ends a frame."""
-    return max(3.5 * line.byte_s, 0.00175)
+    return max(3.5 * settings.line.byte_s, 0.00175, settings.gap_s)
 
 
-def exchange_s(line: Line, byte_count: int) -> float:
-    return byte_count * line.byte_s + 2 * gap_s(line)
+def exchange_s(settings: ModbusSettings, byte_count: int) -> float:
+    return byte_count * settings.line.byte_s + 2 * gap_s(settings)
 
 
 def data_bytes(table: str, count: int) -> int:
@@ -105,10 +104,10 @@ class Unit:
     def _exchange(self, frame: bytes, reply_bytes: int, address: Address) -> bytes:
         """The reply without its CRC."""
         port = self._port
-        port.pause(gap_s(port.line))
+        port.pause(gap_s(self._settings))
         port.discard()
         port.send(frame)
-        wire_s = exchange_s(port.line, len(frame) + reply_bytes)
+        wire_s = exchange_s(self._settings, len(frame) + reply_bytes)
         deadline = port.now() + wire_s + self._settings.timeout_s
         try:
             self._skip_echo(frame, deadline)
@@ -116,7 +115,9 @@ class Unit:
             reply = port.take(_EXCEPTION_BYTES if function & 0x80 else reply_bytes, deadline)
         except Silence as error:
             self.was_silent = True
-            raise Silence(f"{error} for {address}; check unit, baud and parity") from None
+            raise Silence(
+                f"{error} for {address} at {port.line}; check unit, baud and parity"
+            ) from None
         if not FramerRTU.check_CRC(reply[:-2], int.from_bytes(reply[-2:], "big")):
             raise LineError(f"a damaged reply for {address}")
         if (unit, function & 0x7F) != (self._id, frame[1]):
