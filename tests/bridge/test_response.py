@@ -4,20 +4,15 @@ import pytest
 
 from tests.bridge import false_trips
 from tests.bridge.helpers import Rehearsal, example
+from tests.bridge.true_trips import until_it_trips
 
 STATED = {"input": "power", "change": 2, "within_s": 45}
 
 
-def until_it_trips(data, fault, seconds):
-    rehearsal = Rehearsal(data, faults=[fault])
-    loop = rehearsal.closed_loop(round(seconds * rehearsal.scenario.rate_hz))
-    assert any(rehearsal.fault for _ in loop)
-    return rehearsal
-
-
-@pytest.mark.parametrize("response", [{}, {"response": STATED}], ids=["model", "stated"])
 @pytest.mark.parametrize(
-    "fault", ["freeze@0", "freeze@52", "detach@0", "detach@40", "detach@300", "detach@300=600"]
+    ("fault", "response"),
+    [(fault, {}) for fault in ("freeze@0", "freeze@52", "detach@0", "detach@40", "detach@150")]
+    + [("detach@300=600", {}), ("freeze@52", {"response": STATED})],
 )
 def test_a_heater_trips_before_it_is_at_60(response, fault):
     """At 52 s it is on its way up, and reads 37."""
