@@ -35,7 +35,7 @@ class DevicePlant(Plant):
         self._readers = {name: readers[name] for name in (*scenario.outputs, *scenario.trip)}
         self._actuators = [actuators[name] for name in scenario.model.inputs]
         self._sent_at = dict.fromkeys(readers, -math.inf)
-        self._cleared_at = -math.inf
+        self._cleared_at, self._commanded = -math.inf, False
         self._identities: list[str | None] = [None] * len(self.devices)
 
     @abstractmethod
@@ -58,14 +58,14 @@ class DevicePlant(Plant):
         times = [self._sent_at[name] for name in outputs if name in fresh]
         self.interlock.read_at = min(times, default=None)
         applied = [actuator.report(now) for actuator in self._actuators]
-        self.trips.compare(tick, fresh, applied)
+        self.trips.compare(tick, fresh, applied, commanded=self._commanded)
         ages = [now - self._sent_at[name] for name in outputs]
         return Reading([fresh.get(name) for name in outputs], ages, applied)
 
     def write(self, u: list[float], commanded: bool) -> None:
         # After a freeze the lapse can come first, and must not wipe out the signs of the stall.
         self.interlock.notice_stall(self._now())
-        names = self._scenario.model.inputs
+        names, self._commanded = self._scenario.model.inputs, commanded
         self.interlock.command(dict(zip(names, u, strict=True)) if commanded else None)
 
     def check(self) -> str | None:

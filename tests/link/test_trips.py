@@ -132,6 +132,20 @@ def test_friction_passes_within_the_tolerance():
     assert not first_trip(motor | {"trip": {"position": {"tolerance": 0.2}}}, held_by_friction(4))
 
 
+def test_a_servo_that_stays_put_when_it_is_stopped_does_not_trip():
+    trips = Trips(tank(), hardware=True)
+    for tick, commanded in enumerate([True] * 50 + [False] * 50 + [True] * 50):
+        trips.note(tick, Reading([5.0]), [5.0 if commanded else 0.0], commanded)
+        assert trips.fault() is None
+
+
+def test_skipped_ticks_count_as_time():
+    trips = Trips(scenario_from_dict(HEATER), hardware=True)
+    for tick in range(0, 130, 2):
+        trips.note(tick, Reading([21.0]), [100.0])
+    assert "does not answer" in trips.fault()
+
+
 def test_a_creeping_load_trips_only_where_it_could_hide_a_limit():
     def creeping():
         return heater(900, loss=lambda t: 1 + max(0, t - 500) / 200)

@@ -163,7 +163,7 @@ class Guard:
     def judge(self, tick: int, reading: Reading, applied: Sequence[float]) -> None:
         """Put a new sample to the trips."""
         if self._trips:
-            self._trips.note(tick, reading, applied)
+            self._trips.note(tick, reading, applied, commanded=self.source != "safe")
         self.check_plant()
 
     def check_plant(self) -> None:

@@ -27,6 +27,7 @@ class Trips:
         self._awaits_rest: dict[str, Response] = {}
         self._watch_responses()
         self._tick: int | None = None
+        self._idle_s = 0.0
         # Each output's last value, and when that was read, in the time that the ticks count.
         self._newest: dict[str, tuple[float, float]] = {}
         self.unanswered: str | None = None
@@ -57,7 +58,9 @@ class Trips:
                 lines.append(f"{name} not answering the drive, judged over {windows_s[name]:.3g} s")
         return lines
 
-    def note(self, tick: int, reading: Reading, applied: Sequence[float]) -> None:
+    def note(
+        self, tick: int, reading: Reading, applied: Sequence[float], commanded: bool = True
+    ) -> None:
         """Take a sample of the outputs, for `fault` to judge."""
         outputs, now = self._scenario.outputs, tick * self._scenario.period_s
         ages = [0.0] * len(outputs) if reading.age_s is None else reading.age_s
@@ -66,7 +69,7 @@ class Trips:
             if name in self._trips and value is not None and math.isfinite(value):
                 fresh[name] = float(value)
                 self._newest[name] = (fresh[name], now - age_s)
-        self.compare(tick, fresh, applied)
+        self.compare(tick, fresh, applied, commanded)
 
     def fault(self) -> str | None:
         now = (self._tick or 0) * self._scenario.period_s
@@ -77,19 +80,26 @@ class Trips:
                 return beyond
         return self.unanswered
 
-    def compare(self, tick: int, fresh: Mapping[str, float], applied: Sequence[float]) -> None:
-        """Compare a tick's new readings with the drive, and latch `unanswered`."""
+    def compare(
+        self, tick: int, fresh: Mapping[str, float], applied: Sequence[float], commanded: bool
+    ) -> None:
+        """Compare a tick's new readings with the drive, and latch `unanswered`.
+
+        A plant that is not `commanded` is not judged: a stop may brake it, or leave it where it is.
+        """
+        self._idle_s = 0.0 if commanded else self._idle_s + self._scenario.period_s
         skipped, self._tick = 0 if self._tick is None else tick - self._tick - 1, tick
         for name in self._awaits_rest.keys() & fresh.keys():
             self._watch_stated(name, fresh[name])
         drive = list(map(sub, map(float, applied), self._safe))
         for name, watch in self._watches.items():
-            if skipped > _MAX_SKIPPED_TICKS:
+            if skipped > _MAX_SKIPPED_TICKS or self._idle_s > watch.window_s:
                 watch.reset()
             else:
                 for _ in range(skipped):
                     watch.update(drive, None)
-            if (symptom := watch.update(drive, fresh.get(name))) and not self.unanswered:
+            symptom = watch.update(drive, fresh.get(name))
+            if symptom and commanded and not self.unanswered:
                 self.unanswered = (
                     f"{name} does not answer {watch.relation.main_input}: {symptom}; "
                     "has the sensor stuck or come loose, or the actuator failed?"
