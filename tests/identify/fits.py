@@ -2,6 +2,7 @@
 
 import tomllib
 from functools import cache
+from pathlib import Path
 
 from guardband.identify.building import build_scenario
 from guardband.identify.goals import Goals
@@ -10,6 +11,8 @@ from guardband.identify.recording import Recording
 from guardband.identify.writing import scenario_text
 from guardband.scenario import scenario_from_dict
 from tests.identify.plants import CASES, names
+
+FILES = Path(__file__).with_name("cases")
 
 
 def fit(time_s, u, y, **options):

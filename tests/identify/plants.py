@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import control
 import numpy as np
 from scipy import signal
 
@@ -132,6 +133,25 @@ CASES = {
     "three inputs": Case([[([1], lags(5), 0), ([-2], lags(40), 12), ([0.7], lags(15), 30)]]),
     "two sensors": Case([[([2], lags(20), 1)], [([1], lags(20, 35), 6)]]),
 }
+
+
+def balanced(A, B, C, period_s, delay=0, rows=2000, noise=1e-3):
+    """A plant that cannot be left alone, held by python-control's LQG while its input is shaken."""
+    rng, size = np.random.default_rng(0), len(A)
+    plant = control.ss(A, B, C, 0).sample(period_s)
+    A, (B,), C = plant.A, plant.B.T, plant.C
+    (K,) = control.dlqr(plant, C.T @ C, 0.05)[0]
+    L = control.dlqe(A, plant.B, C, 0.01, noise**2 * np.eye(len(C)))[0]
+    x, estimate, u, y = np.zeros(size), np.zeros(size), [0.0] * delay, []
+    for k, shake in enumerate(2 * switching(rng, rows, 25) - 1):
+        y.append(C @ x + noise * rng.standard_normal(len(C)))
+        ahead = estimate
+        for earlier in u[k:]:
+            ahead = A @ ahead + B * earlier
+        u.append(shake - K @ ahead)
+        estimate = A @ estimate + B * u[k] + L @ (y[k] - C @ estimate)
+        x = A @ x + B * (u[k] + 0.05 * rng.standard_normal())
+    return period_s * np.arange(rows), np.array(u[delay:])[:, None], np.array(y)
 
 
 def write_csv(path, time_s, u, y):

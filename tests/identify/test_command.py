@@ -180,4 +180,5 @@ def test_two_real_heaters(reference_data):
     assert (found.fit_rms < 0.3).all()
     assert abs(found.gain).argmax(1).tolist() == [0, 1]
     assert (np.diag(found.gain) > 0.15).all()
+    assert found.gain[1, 0] > 0.05  # which only the first sensor's start from rest brings out
     assert abs(found.gain).max() < 1

@@ -1,7 +1,6 @@
 """Recordings in the forms that loggers, home automation and historians save."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +9,9 @@ from guardband.errors import InputError
 from guardband.identify.model import identify
 from guardband.identify.recording import Columns, read_recording
 from guardband.scenario import load_scenario
+from tests.identify.fits import FILES
 from tests.identify.plants import lags, single
 from tests.support import guardband
-
-FILES = Path(__file__).with_name("cases")
 
 
 @pytest.fixture

@@ -167,3 +167,8 @@ def test_a_long_record_tells_two_similar_lags_apart():
     paths = [[([1.4], lags(70), 4), ([0.5], lags(110), 11)]]
     case = Case(paths, rows=100_000, hold=60, noise=0.05, drift=(0.05, 0.98))
     assert fit(*case.record()).gain == pytest.approx(case.gain, abs=0.03)
+
+
+def test_a_long_record_tells_a_lag_from_dead_time():
+    case = single([1.4], lags(70, 13), 9, rows=100_000, hold=60, noise=0.05, drift=(0.05, 0.98))
+    assert fit(*case.record()).outputs[0].response.time_constants_s == pytest.approx([70, 13], 0.1)

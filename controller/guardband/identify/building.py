@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from guardband.controller import Controller
 from guardband.identify import defaults
 from guardband.identify.goals import Goals
-from guardband.identify.model import Identified
 from guardband.identify.noise import step_covariance
+from guardband.identify.result import Identified
 from guardband.identify.rig import carried_over
 from guardband.model import Array
 from guardband.scenario import Scenario, scenario_from_dict, scenario_to_dict

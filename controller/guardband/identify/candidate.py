@@ -5,6 +5,7 @@ y = sum over inputs of N_j(s) / F(s) u_j(t - delay_j) + offset + transients + co
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,7 @@ FASTEST_POLE = 8.0
 # A pole this slow, in units of the record's length, is an integrator for all that the data show.
 SLOWEST_POLE = 0.02
 LONGEST_DELAY = 0.4
+MAX_ORDER = 8
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,16 @@ class Series:
     y: Array
     rests: tuple[tuple[float, ...] | None, ...]
     restarts: tuple[int, ...] = ()
-    coloured: bool = True  # whether the noise may be
 
     @property
     def longest_delay(self) -> int:
         return int(LONGEST_DELAY * len(self.y))
+
+    @cached_property
+    def smoothness(self) -> Array:
+        """For each input, 0 if it moves in steps, and more the more gradually it turns."""
+        moves, turns = (np.sum(np.diff(self.u, n) ** 2, axis=1) + 1e-12 for n in (1, 2))
+        return np.asarray(np.log(moves / turns).clip(0))
 
 
 @dataclass(frozen=True)
@@ -49,16 +56,16 @@ class Candidate:
     terms: tuple[int, ...]
     rest: tuple[float, ...] | None
     weights: Array = field(default_factory=lambda: np.zeros(0))
-    integrating: bool = False
+    integrators: int = 0
     delayed: bool = True
 
     @property
     def order(self) -> int:
-        return len(self.poles) + self.integrating
+        return len(self.poles) + self.integrators
 
     @property
     def all_poles(self) -> Numbers:
-        return np.append(self.poles, [0.0] * self.integrating)
+        return np.append(self.poles, [0.0] * self.integrators)
 
     @property
     def denominator(self) -> Array:
@@ -70,17 +77,22 @@ class Candidate:
         """The inputs that have an effect."""
         return [index for index, count in enumerate(self.terms) if count]
 
-    def doubt(self, rows: int) -> float:
+    def doubt(self, series: Series) -> float:
         """How much further evidence this form needs, counted in parameters.
 
         No real plant is linear, and spare poles soak up the difference in a way that fits the
         record and ruins the gain: above all those that ring, or do not settle within the record.
-        So does a free initial state.
+        So does a free initial state, and a dead time on a smooth input, which can line up any
+        two waves.
         """
         damping = -self.poles.real / abs(self.poles)
         ringing = np.maximum(1 - damping / 0.7, 0).sum()
-        unsettled = np.clip(2 / (rows * abs(self.poles)) - 0.5, 0, 1).sum() + self.integrating / 3
-        return float(4 * self.order + 6 * ringing + 10 * unsettled + 4 * (self.rest is None))
+        unsettled = (
+            np.clip(2 / (len(series.y) * abs(self.poles)) - 0.5, 0, 1).sum() + self.integrators / 3
+        )
+        late = (np.log1p(self.delays) * series.smoothness)[self.acting].sum()
+        each_pole = 5 if self.rest is None else 3
+        return float(each_pole * self.order + 6 * ringing + 10 * unsettled + 1.5 * late)
 
     @property
     def blind_rows(self) -> int:

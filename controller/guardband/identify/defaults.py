@@ -3,8 +3,8 @@
 import numpy as np
 
 from guardband.identify.lags import derivatives
-from guardband.identify.model import Identified
 from guardband.identify.response import Response
+from guardband.identify.result import Identified
 from guardband.model import Array
 from guardband.scenario import Scenario
 from guardband.scenario.schema import Cost, Initial
@@ -24,11 +24,14 @@ def _spans(found: Identified) -> Array:
 
 def weights(found: Identified, scenario: Scenario) -> Cost:
     """Each output with a set point counts by its recorded range, each input by its effect."""
-    spans = _spans(found)
+    spans, ranges = _spans(found), np.ptp(np.c_[found.grid.u, found.before], axis=1)
+    if found.joint:  # Bryson's rule, with the sizes that the recording's own controller allowed
+        on_states = (spans.max() / spans) ** 2 @ found.model.C
+        return Cost(Q=_rounded(on_states), R=_rounded((spans.max() / np.ptp(found.grid.u, 1)) ** 2))
     on_output = (
         np.array(
             [
-                1.0 if output.name in scenario.setpoint else 1e-4 * output.response.integrating
+                1.0 if output.name in scenario.setpoint else 1e-4 * output.response.integrators
                 for output in found.outputs
             ]
         )
@@ -37,7 +40,6 @@ def weights(found: Identified, scenario: Scenario) -> Cost:
     effects = np.array([_effect(output.response, scenario.period_s) for output in found.outputs])
     on_input = _EFFORT * on_output @ effects**2
     # An input with no effect on a weighted output must still cost something.
-    ranges = np.ptp(np.c_[found.grid.u, found.before], axis=1)
     on_input = np.maximum(on_input, 1e-3 * (on_input * ranges**2).max() / ranges**2)
     return Cost(Q=_rounded(on_output @ found.model.C), R=_rounded(on_input))
 
@@ -50,7 +52,7 @@ def _effect(response: Response, period_s: float) -> Array:
     """How far a unit step of each input moves the output, in the time it has to do so."""
     lags_s = response.delays_s.max() + np.sum(1 / abs(response.poles[response.poles != 0]))
     horizon_s = _PATIENCE * (lags_s + 3 * period_s)
-    if not response.integrating:
+    if not response.integrators:
         horizon_s = min(horizon_s, 5 * response.time_constants_s[0] + period_s)
     step_s = horizon_s / 1000
     powers = derivatives(response.poles * step_s, np.ones((1, 1000)), np.zeros(1))[:-1, 0]
@@ -64,9 +66,12 @@ def setpoints(found: Identified, scenario: Scenario) -> dict[str, float]:
     middle = np.clip((recorded.min(1) + recorded.max(1)) / 2, *limits.T)
     wanted = _inside(found, scenario, _resting_outputs(found, middle))
     reach = np.array([o.response.gain for o in found.outputs]) * np.ptp(limits, axis=1)
-    reach /= np.linalg.norm(reach, axis=1, keepdims=True) + 1e-300
+    sizes = np.linalg.norm(reach, axis=1)
+    reach /= sizes[:, None] + 1e-300
+    # First come the outputs that would wander off without a set point.
+    wander = sizes / _spans(found) if found.joint else np.isinf(found.gain).any(1) * 1.0
     chosen: list[int] = []
-    for index in np.argsort([not o.response.integrating for o in found.outputs], kind="stable"):
+    for index in np.argsort(-wander, kind="stable"):
         if np.linalg.matrix_rank(reach[[*chosen, index]], tol=0.05) > len(chosen):
             chosen.append(int(index))
     digits = 2 - np.floor(np.log10(_spans(found))).astype(int)
@@ -77,33 +82,25 @@ def start(found: Identified, scenario: Scenario) -> Initial:
     """At rest under the safe input, which is how a plant is found, but inside its limits."""
     model = found.model
     y = _inside(found, scenario, _resting_outputs(found, np.array(scenario.safe_input)))
-    mean, spread, first = np.zeros(len(model.A)), np.zeros(len(model.A)), 0
-    for output, level in zip(found.outputs, y, strict=True):
-        block, response = output.block, output.response
-        u = response.rest.copy()
-        if response.gain.any() and not response.integrating:
-            u += response.gain * (level - response.level) / (response.gain @ response.gain)
-        own = slice(first, first := first + len(block.A))
-        pushed = block.B @ u + block.offset + level * block.A[:, 0]
-        mean[own] = np.r_[level, np.linalg.lstsq(block.A[:, 1:], -pushed)[0]]
-        spread[own][: response.order] = output.prediction_rms**2
-        drifts = slice(response.order, len(output.noise.A))
-        spread[own][drifts] = output.noise.intensity[drifts] / (
-            -2 * np.diag(output.noise.A)[drifts]
-        )
+    # The other states, and inputs, that leave the least movement at these outputs.
+    mean, others = y @ model.C, ~model.C.any(0)
+    free = np.c_[model.A[:, others], model.B]
+    sizes = np.linalg.norm(free, axis=0) + 1e-300
+    pushed = model.A @ mean + model.B @ scenario.safe_input + model.offset
+    mean[others] = (np.linalg.lstsq(free / sizes, -pushed)[0] / sizes)[: others.sum()]
     mean[abs(mean) < 1e-9 * abs(mean).max()] = 0
-    return Initial([float(f"{value:.7g}") for value in mean], _rounded(spread))
+    return Initial([float(f"{value:.7g}") for value in mean], _rounded(model.initial_variance))
 
 
 def unreachable(found: Identified, scenario: Scenario) -> list[str]:
     """A warning for each set point that no input within its limits can hold."""
     limits = np.array([[each.min, each.max] for each in scenario.input_limits])
     texts = []
-    for output in found.outputs:
+    for output in [] if found.joint else found.outputs:
         response, wanted = output.response, scenario.setpoint.get(output.name)
         reach = response.gain[:, None] * (limits - response.rest[:, None])
         low, high = response.level + reach.min(1).sum(), response.level + reach.max(1).sum()
-        if wanted is not None and not response.integrating and not low <= wanted <= high:
+        if wanted is not None and not response.integrators and not low <= wanted <= high:
             texts.append(
                 f"{output.name}: the inputs' limits can hold it between {low:.4g} and {high:.4g}, "
                 f"not at the set point {wanted:g}. Widen them with --min and --max."
@@ -116,10 +113,10 @@ def _rested(found: Identified) -> bool:
 
 
 def _resting_outputs(found: Identified, u: Array) -> Array:
-    """An integrator rests anywhere, so it is put at the middle of its recording."""
+    """What does not settle by itself is put at the middle of its recording."""
     return np.array(
         [
-            np.nanmean(y) if r.integrating else r.level + r.gain @ (u - r.rest)
+            np.nanmean(y) if r.integrators or found.joint else r.level + r.gain @ (u - r.rest)
             for r, y in zip((o.response for o in found.outputs), found.grid.y, strict=True)
         ]
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from guardband.errors import InputError
 from guardband.identify.fitting import regress
-from guardband.identify.grid import Grid
+from guardband.identify.grid import Grid, on_grid
 from guardband.identify.recording import Recording
 from guardband.model import Array
 
@@ -41,7 +41,8 @@ def refuse_unexcited(recording: Recording, grid: Grid, before: Array) -> None:
         )
 
 
-def input_warnings(recording: Recording, grid: Grid) -> Iterator[str]:
+def input_warnings(recording: Recording) -> Iterator[str]:
+    grid = on_grid(recording)  # as logged, even if the fit took the inputs a row earlier
     for name, u in zip(recording.inputs, grid.u, strict=True):
         power = abs(np.fft.rfft((u - u.mean()) * np.hanning(len(u)))) ** 2
         peak = int(power.argmax())

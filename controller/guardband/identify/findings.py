@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from guardband.identify.excitation import input_warnings
-from guardband.identify.model import Identified, Output
+from guardband.identify.response import Response
+from guardband.identify.result import Identified, Output
 
 _UNSURE_GAIN = 0.2
 _SETTLED_LAGS = 2.5
@@ -15,10 +16,15 @@ _POOR_FIT, _EXACT_FIT = 0.5, 2e-3
 
 def warnings(found: Identified) -> list[str]:
     """Reasons to doubt the model."""
-    texts = list(input_warnings(found.recording, found.grid))
+    texts = list(input_warnings(found.recording))
     for index, name in enumerate(found.recording.inputs):
         if not found.gain[:, index].any():
             texts.append(f"{name} has no effect that stands out from the noise; its gains are 0.")
+    if found.joint:
+        texts.append(
+            "The plant does not settle by itself, so no constant input is safe for long. It has no "
+            "free run either: the fit's error is one step ahead."
+        )
     for output in found.outputs:
         texts += [f"{output.name}: {text}" for text in _doubts(found, output)]
     return texts
@@ -48,6 +54,17 @@ def _doubts(found: Identified, output: Output) -> Iterator[str]:
     if not len(response.acting):
         yield "no input has an effect on it that stands out from the noise."
         return
+    spread = np.nanstd(found.grid.y[found.recording.outputs.index(output.name)])
+    share = output.fit_rms / spread
+    if not found.joint:
+        yield from _free_run_doubts(found, response, share)
+    if share > _EXACT_FIT and not checks.independent:
+        yield "the errors follow the inputs' moves, so the plant is not quite this linear model."
+    if share > _EXACT_FIT and not checks.white:
+        yield "the prediction errors are not white, so the noise is described only roughly."
+
+
+def _free_run_doubts(found: Identified, response: Response, missed: float) -> Iterator[str]:
     for index in response.acting:
         if (share := 2 * response.gain_error[index] / abs(response.gain[index])) > _UNSURE_GAIN:
             yield (
@@ -56,9 +73,9 @@ def _doubts(found: Identified, output: Output) -> Iterator[str]:
                 "Use larger steps, held for longer."
             )
     length_s, slowest_s = found.grid.rows * found.grid.period_s, response.time_constants_s[:1]
-    if response.integrating:
+    if response.integrators:
         yield (
-            "it does not settle, and is modelled as an integrator. "
+            f"it does not settle, and is modelled with {response.integrators} integrator(s). "
             "If the plant does settle in the end, record for longer."
         )
     elif length_s < _SETTLED_LAGS * slowest_s[0]:
@@ -66,13 +83,8 @@ def _doubts(found: Identified, output: Output) -> Iterator[str]:
             f"the recording lasts {length_s:.4g} s, too little to see a time constant of "
             f"{slowest_s[0]:.3g} s settle, so the gain is extrapolated."
         )
-    share = output.fit_rms / np.nanstd(found.grid.y[found.recording.outputs.index(output.name)])
-    if share > _POOR_FIT:
+    if missed > _POOR_FIT:
         yield (
-            f"the free run misses {share:.0%} of its spread. The plant is noisy, "
-            "driven by something unrecorded, unstable, or far from linear."
+            f"the free run misses {missed:.0%} of its spread. The plant is noisy, "
+            "driven by something unrecorded, or far from linear."
         )
-    if share > _EXACT_FIT and not checks.independent:
-        yield "the errors follow the inputs' moves, so the plant is not quite this linear model."
-    if share > _EXACT_FIT and not checks.white:
-        yield "the prediction errors are not white, so the noise is described only roughly."

@@ -1,24 +1,29 @@
-"""Least prediction error for one candidate: Levenberg-Marquardt with variable projection."""
+"""Least prediction error for one candidate: the linear parameters are projected out."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import least_squares
+from scipy.special import stdtrit
 
 from guardband.identify.candidate import Candidate, Series, bounded
 from guardband.identify.lags import derivatives, shifted
+from guardband.identify.residuals import Checks, check_residuals
 from guardband.identify.whitening import past_terms, whiten
 from guardband.model import Array
 
 # An error this small beside the signal is rounding, and must not earn a model more poles.
 EXACT_VARIANCE = 1e-8
-_FOLDS = 5
+FOLDS = 5
 # Prediction one row ahead can ignore a model's slow error, so its free run counts as well, as
 # much as this many further readings. That is too little to bias a fit under feedback.
 _FREE_RUN_READINGS = 20
 # The noise predictor has no past to work from in the first rows.
 _WARM_UP = 2
+# A step that lowers the loss by less than this ends the optimiser's work.
+_LEAST_GAIN = 0.1
 
 
 def solve(gram: Array, right: Array, ridge: float = 1e-13) -> Array:
@@ -32,6 +37,15 @@ def solve(gram: Array, right: Array, ridge: float = 1e-13) -> Array:
 def regress(columns: Array, target: Array) -> Array:
     """The least-squares weights of [column, row]."""
     return solve(columns @ columns.T, columns @ target)
+
+
+def jackknife(estimates: Array) -> Array:
+    """Half of the 95% interval's half-width, from refits that each leave out one fold.
+
+    It is the standard error, widened by Student's t for coming from so few of them.
+    """
+    freedom = len(estimates) - 1
+    return np.asarray(stdtrit(freedom, 0.975) / 2 * np.sqrt(freedom) * estimates.std(0))
 
 
 @dataclass(frozen=True)
@@ -49,8 +63,10 @@ class Fit:
     def __init__(self, series: Series, candidate: Candidate, blind_rows: int | None = None) -> None:
         self.series, self.candidate = series, candidate
         self.blind_rows = candidate.blind_rows if blind_rows is None else blind_rows
+        self._readings = int(np.isfinite(series.y).sum())
         self.rows = self._usable_rows()
         self._terms = self._list_terms()
+        self._steady = candidate.denominator[candidate.integrators]
         self._twice = self._filter_twice()
         self._once = np.tensordot(
             _products(candidate.denominator, candidate.order + 1), self._twice, 1
@@ -67,67 +83,123 @@ class Fit:
             self.residual = np.r_[-self.linear, 1] @ self._plain
             self.errors = np.r_[-self.linear, 1] @ self._white
             self.variance, self.free_variance = _variance(self.errors), _variance(self.residual)
-            self._balance = _FREE_RUN_READINGS / len(self.rows) * self.variance / self.free_variance
+            share = _FREE_RUN_READINGS / len(self.rows) / (1 + self.free_variance)
+            self._balance = share * self.variance / self.free_variance
 
     @property
     def loss(self) -> float:
         """Twice the negative log-likelihood, but for a constant."""
-        free_run = _FREE_RUN_READINGS * np.log(self.free_variance)
-        return float(len(self.errors) * np.log(self.variance) + free_run)
+        return float(len(self.errors) * np.log(self.variance) + self._free_run_loss)
+
+    @property
+    def _free_run_loss(self) -> float:
+        """It levels off beyond the output's own variance, which an integrator's may far exceed."""
+        return float(-_FREE_RUN_READINGS * np.log1p(1 / self.free_variance))
 
     def numerator(self, index: int) -> slice:
         """Where this input's coefficients stand in `linear`, from the constant up."""
         first = sum(self.candidate.terms[:index])
         return slice(first, first + self.candidate.terms[index])
 
-    @cached_property
-    def _folds(self) -> tuple[Array, Array]:
-        """For each fifth of the record, the products of the Jacobian's columns and the error.
+    @property
+    def gain(self) -> Array:
+        """For each input, at steady state, or per row for each integrator."""
+        inputs = range(len(self.series.u))
+        return np.array([self.linear[self.numerator(i)][:1].sum() / self._steady for i in inputs])
 
-        First for the prediction error alone, then with the free run's share.
+    @property
+    def gain_error(self) -> Array:
+        """One standard error, from the curvature of the loss. The free run adds nothing to it."""
+        ahead, slopes = self._jacobians[0], self._gain_slopes()
+        spread = (slopes * solve(ahead @ ahead.T, slopes)).sum(0)
+        return np.asarray(np.sqrt(self.variance * abs(spread)))
+
+    @property
+    def refitted_gains(self) -> Array:
+        """[fold, input], each without one fifth of the record."""
+        return np.asarray(self.gain + self._refits[0] @ self._gain_slopes())
+
+    def _gain_slopes(self) -> Array:
+        slopes = np.zeros((len(self.gram), len(self.gain)))
+        for index in self.candidate.acting:
+            slopes[self.numerator(index).start, index] = 1 / self._steady
+        if len(self.candidate.poles):
+            slopes[len(self.linear)] = -self.gain
+        return slopes
+
+    def checks(self, u: Array) -> Checks:
+        return check_residuals(self.errors, self.rows[_WARM_UP:], u, u[:, 0])
+
+    @cached_property
+    def _jacobians(self) -> tuple[Array, Array]:
+        """[parameter, row], of the prediction and of the weighted free run.
+
+        The parameters are the linear coefficients, the logs of F's, delays and noise weights.
         """
         slopes = self._slopes()
-        by_weight = past_terms(self.residual, len(self.candidate.weights))[:, _WARM_UP:]
-        white = np.concatenate([self._white[:-1], self._whitened(slopes), by_weight, [self.errors]])
-        ahead = np.array([part @ part.T for part in np.array_split(white, _FOLDS, axis=1)])
-        plain = np.concatenate([self._plain[:-1], slopes, [self.residual]])
-        free = np.array([part @ part.T for part in np.array_split(plain, _FOLDS, axis=1)])
-        gap = [len(plain) - 1] * len(by_weight)
-        return ahead, ahead + self._balance * np.insert(np.insert(free, gap, 0, 1), gap, 0, 2)
+        by_weight = past_terms(self.residual, len(self.candidate.weights))
+        ahead = np.r_[self._white[:-1], self._whitened(slopes), by_weight[:, _WARM_UP:]]
+        return ahead, np.sqrt(self._balance) * np.r_[self._plain[:-1], slopes, 0 * by_weight]
 
-    @property
+    @cached_property
     def gram(self) -> Array:
-        """By linear coefficients, the logs of F's coefficients, delays and noise weights."""
-        return np.asarray(self._folds[1].sum(0)[:-1, :-1])
+        ahead, free = self._jacobians
+        return np.asarray(ahead @ ahead.T + free @ free.T)
 
     @property
-    def gradient(self) -> Array:
-        return np.asarray(self._folds[1].sum(0)[:-1, -1])
+    def misfit(self) -> Array:
+        """Both kinds of error, at a size whose sum of squares rises and falls with the loss."""
+        return np.asarray(self._size * np.r_[self.errors, np.sqrt(self._balance) * self.residual])
 
-    @cached_property
+    def misfit_slopes(self) -> Array:
+        """By the nonlinear parameters, with the linear ones following (Kaufman's form)."""
+        count, both = len(self.linear), np.hstack(self._jacobians)
+        following = solve(self.gram[:count, :count], self.gram[:count, count:])
+        return np.asarray(self._size * (following.T @ both[:count] - both[count:]).T)
+
+    @property
+    def _size(self) -> float:
+        squares = self.errors @ self.errors + self._balance * self.residual @ self.residual
+        return float(np.sqrt(np.exp(self.loss / len(self.errors)) / (squares + 1e-300)))
+
+    @property
     def held_back_variance(self) -> float:
-        """The error on each fifth of the record, after a Newton step that refits to the rest."""
-        total = 0.0
-        for ahead, held in zip(*self._folds, strict=True):
-            # Slightly damped, for a parameter that only the held rows show.
-            step = solve(1.02 * self.gram - held[:-1, :-1], self.gradient - held[:-1, -1], 1e-9)
-            total += np.r_[-step, 1] @ ahead @ np.r_[-step, 1]
-        return max(total / len(self.errors) + EXACT_VARIANCE, self.variance)
-
-    @property
-    def score(self) -> float:
-        """Lower is better."""
-        return float(self.prediction_score + _FREE_RUN_READINGS * np.log(self.free_variance))
+        return max(self._refits[1] / len(self.errors) + EXACT_VARIANCE, self.variance)
 
     @cached_property
-    def prediction_score(self) -> float:
-        """The held-back error, with a charge for each freedom and each row left out."""
-        readings = int(np.isfinite(self.series.y).sum())
+    def _refits(self) -> tuple[Array, float]:
+        """The Newton steps that refit to all but each fifth, and the squared error on those."""
+        ahead, free = self._jacobians
+        folds = zip(
+            np.array_split(np.r_[ahead, [self.errors]], FOLDS, axis=1),
+            np.array_split(np.r_[free, [np.sqrt(self._balance) * self.residual]], FOLDS, axis=1),
+            strict=True,
+        )
+        products = np.array([(a @ a.T, a @ a.T + f @ f.T) for a, f in folds])
+        whole, steps, total = products[:, 1].sum(0), [], 0.0
+        for predicted, held in products:
+            # Slightly damped, for a parameter that only the held rows show.
+            steps.append(solve((1.02 * whole - held)[:-1, :-1], (whole - held)[:-1, -1], 1e-9))
+            total += np.r_[-steps[-1], 1] @ predicted @ np.r_[-steps[-1], 1]
+        return np.array(steps), total
+
+    @cached_property
+    def score(self) -> float:
+        """The held-back error, with a charge for each freedom and doubt. Lower is better."""
+        doubt = np.log(self._readings) * self.candidate.doubt(self.series)
+        return self._charged(self.held_back_variance) + self._free_run_loss + float(doubt)
+
+    @property
+    def evidence(self) -> float:
+        """The Bayesian information criterion of prediction alone. Higher is better."""
+        # A search through dead times gains this much from noise alone.
+        searched = 2 * np.log1p(self.candidate.delays[self.candidate.acting]).sum()
+        return -self._charged(self.variance) - float(searched)
+
+    def _charged(self, variance: float) -> float:
+        freedoms, left_out = np.count_nonzero(np.diag(self.gram)), self._readings - len(self.rows)
         return float(
-            readings * np.log(self.held_back_variance)
-            + np.log(readings) * np.count_nonzero(np.diag(self.gram))
-            + np.log(readings) * self.candidate.doubt(len(self.series.y))
-            + 2 * (readings - len(self.rows))
+            self._readings * np.log(variance) + np.log(self._readings) * freedoms + 2 * left_out
         )
 
     def _slopes(self) -> Array:
@@ -141,13 +213,14 @@ class Fit:
             if term.channel >= 0 and candidate.delayed:
                 rate = self._column(self._once[term.power + 1], term)
                 by_delay[candidate.acting[term.channel]] -= weight * rate
-        return self._kept(np.r_[by_pole * candidate.denominator[:-1, None], by_delay])
+        by_log = (by_pole * candidate.denominator[:-1, None])[candidate.integrators :]
+        return self._kept(np.r_[by_log, by_delay])
 
     def _usable_rows(self) -> NDArray[np.intp]:
         usable = np.isfinite(self.series.y)
         for start in self.candidate.starts(self.series):
             usable[start : start + self.blind_rows] = False
-        if usable.sum() < np.isfinite(self.series.y).sum() / 2:
+        if usable.sum() < self._readings / 2:
             self.blind_rows //= 2
             return self._usable_rows()
         return np.flatnonzero(usable)
@@ -162,7 +235,7 @@ class Fit:
         ]
         for start in candidate.starts(self.series):
             terms += [_Term(-1, k + 1, start + self.blind_rows) for k in range(candidate.order)]
-        if candidate.integrating and candidate.rest is None:
+        if candidate.integrators and candidate.rest is None:
             terms.append(_Term(-1, 0))  # the ramp of an input that is off its balance
         return terms
 
@@ -200,39 +273,47 @@ def _products(polynomial: Array, count: int) -> Array:
     return rows
 
 
-def refine(fit: Fit, iterations: int, goal: float = np.inf) -> Fit:
-    """Stops early once steps gain next to nothing, or too little to bring the loss to `goal`."""
-    damping = 1e-3
-    for done in range(iterations):
-        trial = Fit(fit.series, _stepped(fit, damping), fit.blind_rows)
-        gain = fit.loss - trial.loss
-        if gain > 0:
-            fit = trial
-        if abs(gain) < 0.05 or damping > 1e3 or (done and 0 < 10 * gain < fit.loss - goal):
-            break
-        damping = damping / 8 if gain > 0 else max(damping * 12, 0.03)
-    if fit.blind_rows != fit.candidate.blind_rows and fit.candidate.starts(fit.series):
-        return Fit(fit.series, fit.candidate)
-    return fit
+def refine(fit: Fit, evaluations: int) -> Fit:
+    """The nearest minimum of the loss, or the best on the way to it."""
+    series, start = fit.series, fit.candidate
+    lags, inputs = len(start.poles), len(start.delays)
 
+    @lru_cache(maxsize=2)
+    def moved(*step: float) -> Fit:
+        if not any(step):
+            return fit
+        by_log, by_delay, by_weight = np.split(np.array(step), [lags, lags + inputs])
+        poles = np.roots(np.poly(start.poles).real * np.exp(np.r_[0, by_log[::-1].clip(-50, 50)]))
+        candidate = replace(
+            start,
+            poles=bounded(poles, len(series.y)),
+            delays=np.clip(start.delays + by_delay * start.delayed, 0, series.longest_delay),
+            weights=start.weights + by_weight,
+        )
+        return Fit(series, candidate, fit.blind_rows)
 
-def _stepped(fit: Fit, damping: float) -> Candidate:
-    candidate, linear, order = fit.candidate, len(fit.linear), fit.candidate.order
-    across = fit.gram[:linear, linear:]
-    curvature = fit.gram[linear:, linear:] - across.T @ solve(fit.gram[:linear, :linear], across)
-    gradient = fit.gradient[linear:]
-    delays = slice(order, order + len(candidate.delays))
-    step = solve(curvature, gradient, damping)
-    free = np.ones(len(step))
-    free[delays] = (candidate.delays > 0) | (step[delays] > 0)
-    if not free.all():
-        step = solve(curvature * free * free[:, None], gradient * free, damping)
-    step /= max(1.0, abs(step[:order]).max() / 1.5)
-    denominator = candidate.denominator * np.exp(np.r_[step[:order], 0])
-    poles = np.roots(denominator[int(candidate.integrating) :][::-1])
-    return replace(
-        candidate,
-        poles=bounded(poles, len(fit.series.y)),
-        delays=np.clip(candidate.delays + step[delays], 0, fit.series.longest_delay),
-        weights=candidate.weights + step[delays.stop :],
-    )
+    # A dead time moves in proportion to the quickest lag, as the two trade off.
+    scale = np.ones(lags + inputs + len(start.weights))
+    scale[lags : lags + inputs] = 1 + 1 / abs(start.poles).max(initial=0.1)
+    # A slight cost on each step keeps a parameter that has no effect where it is.
+    tether = np.diag(1e-3 * np.linalg.norm(fit.misfit) / np.sqrt(len(fit.errors)) / scale)
+
+    def slopes(step: Array) -> Array:
+        at = moved(*step)
+        jacobian = at.misfit_slopes()
+        by_delay = jacobian[:, lags : lags + inputs]
+        by_delay[:, (at.candidate.delays == 0) & (at.misfit @ by_delay > 0)] = 0
+        return np.asarray(np.r_[jacobian, tether])
+
+    step = least_squares(
+        lambda step: np.r_[moved(*step).misfit, tether @ step],
+        0 * scale,
+        slopes,
+        x_scale=scale,
+        ftol=_LEAST_GAIN / len(fit.errors),
+        gtol=1e-15,
+        max_nfev=evaluations,
+    ).x
+    best = moved(*step)
+    same_rows = best.blind_rows == best.candidate.blind_rows or not start.starts(series)
+    return best if same_rows else Fit(series, best.candidate)

@@ -36,6 +36,12 @@ class Grid:
         return int(self.y.shape[1])
 
 
+def standardised(signals: Array) -> Array:
+    """Each row about zero and of unit size, or all zero if it never moves."""
+    size = np.nanstd(signals, 1, keepdims=True)
+    return np.asarray((signals - np.nanmean(signals, 1, keepdims=True)) / np.where(size, size, 1))
+
+
 def on_grid(recording: Recording) -> Grid:
     source, notes = recording.source, list[str]()
     time_s = _spread_repeats(recording.time_s - recording.time_s[0])

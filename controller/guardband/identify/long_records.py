@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from guardband.identify.candidate import Candidate, Series, bounded
+from guardband.identify.candidate import MAX_ORDER, Candidate, Series, bounded
 from guardband.identify.fitting import Fit, refine
-from guardband.identify.residuals import check_residuals
-from guardband.identify.search import MAX_ORDER, Choice, best_of, choose, coloured
+from guardband.identify.search import Choice, best_of, choose, coloured, one_more_lag
 
 _VIEW_ROWS = 3000
 _FEWEST_READINGS = 200
-_FIRST_STEPS, _LAST_STEPS = 2, 6
+_FIRST_STEPS, _LAST_STEPS = 3, 7
 _PROMISING = 40
 
 
@@ -22,6 +21,8 @@ def choose_quickly(series: Series, order: int | None) -> Choice:
     factor = len(series.y) // _VIEW_ROWS | 1
     choice = choose(_thinned(series, factor), order)
     slow = _stretched(choice.fit.candidate, factor, len(series.y))
+    if choice.by_free_run and not _outruns_view(slow, factor):
+        return replace(choice, fit=refine(Fit(series, slow), _LAST_STEPS))
     fit = _on_all(series, slow)
     if _may_hide_fast_part(fit, factor) and _shows_something(view := _busiest(series)):
         other = choose(view, order)
@@ -31,21 +32,16 @@ def choose_quickly(series: Series, order: int | None) -> Choice:
         if rival.score < fit.score:
             choice, fit = other, rival
     fit = refine(fit, _LAST_STEPS)
-    if order is None and fit.candidate.order < MAX_ORDER:
-        fit = _one_more_lag(fit)
-    return Choice(fit, None, choice.by_order)
+    if order is None and fit.candidate.order < MAX_ORDER and _has_lags(fit.candidate):
+        # All of the rows can tell apart two lags that a view took for one.
+        rival = best_of(refine(Fit(series, each), _FIRST_STEPS) for each in one_more_lag(fit))
+        if rival.loss < fit.loss - _PROMISING:
+            fit = best_of([fit, refine(rival, _LAST_STEPS)])
+    return Choice(fit, choice.by_order)
 
 
-def _one_more_lag(fit: Fit) -> Fit:
-    """All of the rows can tell apart two lags that a view took for one."""
-    old, rows = fit.candidate, len(fit.series.y)
-    poles = bounded(np.r_[old.poles, -abs(old.poles).min(initial=1) / 2], rows)
-    terms = tuple((old.order + 1) * bool(count) for count in old.terms)
-    rival = Fit(fit.series, replace(old, poles=poles, terms=terms))
-    # The new pole starts out able to cancel, so a real one shows its worth at once.
-    if fit.loss - rival.loss < _PROMISING:
-        return fit
-    return best_of([fit, refine(rival, _LAST_STEPS)])
+def _has_lags(candidate: Candidate) -> bool:
+    return bool(candidate.acting) and len(candidate.poles) > 0
 
 
 def _on_all(series: Series, candidate: Candidate) -> Fit:
@@ -54,17 +50,20 @@ def _on_all(series: Series, candidate: Candidate) -> Fit:
 
 
 def _may_hide_fast_part(fit: Fit, factor: int) -> bool:
-    rows = fit.rows[-len(fit.errors) :]
-    checks = check_residuals(fit.errors, rows, fit.series.u, fit.series.u[:, 0])
+    checks = fit.checks(fit.series.u)
     left = abs(checks.with_inputs).max() > 2 * checks.band
-    return bool(left or abs(fit.candidate.poles).max(initial=0) * factor > 0.5)
+    return bool(left) or _outruns_view(fit.candidate, factor)
+
+
+def _outruns_view(candidate: Candidate, factor: int) -> bool:
+    return bool(abs(candidate.poles).max(initial=0) * factor > 0.5)
 
 
 def _both(slow: Candidate, fast: Candidate, factor: int, order: int | None) -> list[Candidate]:
     """Each view's own poles together, if each has some."""
     in_slow, in_fast = (abs(each.poles) * factor < 0.5 for each in (slow, fast))
     poles = np.r_[slow.poles[in_slow], fast.poles[~in_fast]]
-    size = len(poles) + slow.integrating
+    size = len(poles) + slow.integrators
     if in_fast.all() or size == (~in_fast).sum() or size > MAX_ORDER or order not in (None, size):
         return []
     return [

@@ -20,7 +20,10 @@ ExtraDelays = dict[int, tuple[float, int]]
 
 @dataclass(frozen=True)
 class StateSpace:
-    """x' = A x + B u(t - delay_s) + offset + w and y = C x + v, with w's intensity per second."""
+    """x' = A x + B u(t - delay_s) + offset + w and y = C x + v, with w's intensity per second.
+
+    `initial_variance` is how far each state may be from rest when a run starts.
+    """
 
     states: list[str]
     A: Array
@@ -29,6 +32,7 @@ class StateSpace:
     C: Array
     intensity: Array
     sensor_variance: Array
+    initial_variance: Array
     delay_s: float = 0.0
 
 
@@ -37,7 +41,9 @@ def plant_matrices(response: Response) -> tuple[Array, Array]:
     falling, order = response.denominator[::-1], response.order
     A = np.eye(order, k=1)
     A[:, 0] -= falling[1:]
-    scale = falling[:-1]
+    scale = falling[:-1].copy()
+    if response.integrators > 1:
+        scale[-1] = scale[-2]  # but for this one, which is per second
     return A * scale / scale[:, None], response.numerators.T[::-1] / scale[:, None]
 
 
@@ -88,7 +94,7 @@ def _stand_in(
 
 
 def output_block(
-    name: str, response: Response, noise: Noise, extra_delays: ExtraDelays
+    name: str, response: Response, noise: Noise, extra_delays: ExtraDelays, prediction_rms: float
 ) -> StateSpace:
     order, drifts = response.order, len(noise.drifts)
     states = [name, *(f"{name}_{part}" for part in (*range(2, order + 1), *noise.drifts))]
@@ -106,7 +112,9 @@ def output_block(
     # state, which the cost is measured from, would ask wild values of any spare input.
     offset = -A[:, 0] * response.level - B @ response.rest
     variance = np.array([noise.sensor_variance])
-    return StateSpace(states, A, B, offset, np.eye(1, len(A)), intensity, variance)
+    drifted = noise.intensity[order:] / (-2 * np.diag(noise.A)[order:])
+    initial = np.r_[[prediction_rms**2] * order, drifted, np.zeros(len(A) - len(noise.A))]
+    return StateSpace(states, A, B, offset, np.eye(1, len(A)), intensity, variance, initial)
 
 
 def _through_all_pass(A: Array, B: Array, index: int, pade: Array) -> tuple[Array, Array]:
@@ -126,15 +134,19 @@ def _through_all_pass(A: Array, B: Array, index: int, pade: Array) -> tuple[Arra
     return joined, driven
 
 
+def unused_name(name: str, taken: list[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
 def joined(blocks: list[StateSpace], delay_s: float, taken: list[str]) -> StateSpace:
     """`taken` are the signals' names, which no further state may share."""
     states: list[str] = []
     for block in blocks:
         states.append(block.states[0])
         for name in block.states[1:]:
-            while name in taken or name in states:
-                name += "_"
-            states.append(name)
+            states.append(unused_name(name, taken + states))
     return StateSpace(
         states=states,
         A=block_diag(*(block.A for block in blocks)),
@@ -143,5 +155,6 @@ def joined(blocks: list[StateSpace], delay_s: float, taken: list[str]) -> StateS
         C=block_diag(*(block.C for block in blocks)),
         intensity=block_diag(*(block.intensity for block in blocks)),
         sensor_variance=np.concatenate([block.sensor_variance for block in blocks]),
+        initial_variance=np.concatenate([block.initial_variance for block in blocks]),
         delay_s=delay_s,
     )

@@ -42,8 +42,11 @@ def check_residuals(errors: Array, rows: NDArray[np.intp], u: Array, before: Arr
     spread = np.zeros(u.shape[1])
     spread[rows] = errors - errors.mean()
     moves = np.diff(u, prepend=before[:, None])
-    across = np.array([_correlation(spread, each) for each in moves])
-    across *= np.sqrt(u.shape[1] / count)
+    # By their signs alone, a controller's small moves count as much as those at a new set point.
+    across, by_sign = (
+        np.sqrt(u.shape[1] / count) * np.array([_correlation(spread, each) for each in signals])
+        for signals in (moves, np.sign(moves))
+    )
     limit = max(_SURE / np.sqrt(count), _MATTERS)
     # An input that seldom moves would be judged on the few errors beside its moves.
     busy = np.count_nonzero(moves, axis=1) >= 10
@@ -54,7 +57,7 @@ def check_residuals(errors: Array, rows: NDArray[np.intp], u: Array, before: Arr
         whiteness_p=whiteness_p,
         white=bool(abs(own).max() < _MATTERS or whiteness_p > 1e-4),
         independent=bool(abs(across[:, LAGS + 1 :]).max() < limit),
-        feedback=bool(abs(across[busy, LAGS - 3 : LAGS + 1]).max(initial=0) > 1.5 * limit),
+        feedback=bool(abs(by_sign[busy, LAGS - 3 : LAGS + 1]).max(initial=0) > 1.5 * limit),
     )
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from guardband.identify.fitting import Fit, solve
+from guardband.identify.fitting import Fit
 from guardband.identify.lags import Numbers
+from guardband.identify.search import gain_error
 from guardband.model import Array
 
 
@@ -24,7 +25,7 @@ class Scales:
 class Response:
     """y = level + sum over inputs of N_j(s) / F(s) (u_j(t - delay_j) - rest_j)
 
-    Coefficients run from the constant up. An integrator's `gain` is its slope per second.
+    Coefficients run from the constant up. With integrators, `gain` is per second for each.
     """
 
     poles: Numbers
@@ -42,8 +43,8 @@ class Response:
         return len(self.poles)
 
     @property
-    def integrating(self) -> bool:
-        return not self.denominator[0]
+    def integrators(self) -> int:
+        return int((self.poles == 0).sum())
 
     @property
     def acting(self) -> NDArray[np.intp]:
@@ -51,8 +52,8 @@ class Response:
 
     @property
     def time_constants_s(self) -> Array:
-        """How fast each mode but the integrator dies away, slowest first."""
-        return np.sort(-1 / self.poles.real[self.poles != 0])[::-1]
+        """How fast each stable mode dies away, slowest first."""
+        return np.sort(-1 / self.poles.real[self.poles.real < 0])[::-1]
 
     def numerators_per(self, unit_s: float) -> Array:
         """The numerators when time is counted in this unit."""
@@ -67,11 +68,12 @@ def response_of(fit: Fit, scales: Scales) -> Response:
     for index, row in enumerate(numerators):
         row[: candidate.terms[index]] = fit.linear[fit.numerator(index)]
     numerators *= per_second[:-1] * (scales.y / scales.u)[:, None]
-    gain = numerators[:, 0] / denominator[int(candidate.integrating)]
+    gain_unit = scales.y / scales.u / scales.period_s**candidate.integrators
+    gain = fit.gain * gain_unit
     offset, rest = fit.linear[-1], candidate.level(fit.series) * scales.u
-    if candidate.integrating and candidate.rest is None and gain.any():
+    if candidate.integrators and candidate.rest is None and gain.any():
         # The input that balances the integrator is the one that cancels the fitted ramp.
-        ramp = fit.linear[-2] * scales.y * per_second[0] / denominator[1]
+        ramp = fit.linear[-2] * scales.y * per_second[0] / denominator[candidate.integrators]
         rest = rest - ramp * gain * scales.u**2 / np.sum((gain * scales.u) ** 2)
     return Response(
         candidate.all_poles / scales.period_s,
@@ -81,17 +83,6 @@ def response_of(fit: Fit, scales: Scales) -> Response:
         rest,
         scales.y_zero + scales.y * offset,
         gain,
-        abs(gain) * _relative_gain_errors(fit),
+        gain_error(fit) * gain_unit,
         candidate.rest is not None,
     )
-
-
-def _relative_gain_errors(fit: Fit) -> Array:
-    """One standard error, from the curvature of the loss."""
-    errors = np.zeros(len(fit.candidate.terms))
-    for index in fit.candidate.acting:
-        first, slope = fit.numerator(index).start, np.zeros(len(fit.gram))
-        slope[first] = 1 / fit.linear[first]
-        slope[len(fit.linear) + fit.candidate.integrating] = -1
-        errors[index] = np.sqrt(abs(fit.variance * slope @ solve(fit.gram, slope)))
-    return errors

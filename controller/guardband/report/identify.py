@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from guardband.identify.model import Identified, Output
 from guardband.identify.residuals import LAGS
+from guardband.identify.result import Identified, Output
 from guardband.model import Array
 from guardband.report import page
 
@@ -23,6 +23,7 @@ _LEGEND = (
     "Free-run error, one-step error and sensor noise are RMS. One-step errors should be white and "
     "independent of the inputs; the largest correlation is in brackets."
 )
+_PER = ("", " per s", " per s²")
 _MOST_POINTS = 4000
 
 
@@ -35,7 +36,9 @@ def summary(found: Identified) -> dict[str, Any]:
         "period_s": found.grid.period_s,
         "gain": found.gain,
         "gain_error": [o.response.gain_error for o in outputs],
-        "slope": [o.response.gain if o.response.integrating else None for o in outputs],
+        "slope": [o.response.gain if o.response.integrators else None for o in outputs],
+        "integrators": [o.response.integrators for o in outputs],
+        "poles": [np.c_[o.response.poles.real, o.response.poles.imag] for o in outputs],
         "dead_time_s": [o.response.delays_s for o in outputs],
         "time_constants_s": [o.response.time_constants_s for o in outputs],
         "order": [o.response.order for o in outputs],
@@ -66,7 +69,11 @@ def sentences(found: Identified) -> list[str]:
     texts = [f"Fitted by `guardband identify` to {headline(found)}."]
     for output, name, gain, delay, lags in _path_rows(found):
         texts.append(f"{name} to {output}: gain {gain}; dead time {delay}; time constants {lags}.")
-    return texts + [f"{o.name}: free-run error {o.fit_rms:.3g} RMS." for o in found.outputs]
+    return texts + [f"{o.name}: {_kind(found)} error {o.fit_rms:.3g} RMS." for o in found.outputs]
+
+
+def _kind(found: Identified) -> str:
+    return "one-step" if found.joint else "free-run"
 
 
 def print_fit(found: Identified, console: "Console") -> None:
@@ -88,7 +95,7 @@ def write_fit_page(found: Identified, warnings: list[str], notes: list[str], pat
         ("undecided", "Fitted, with warnings") if warnings else ("holds", "The model fits")
     )
     parts = [
-        page.verdict(kind, words, f"Free-run error, RMS: {errors}."),
+        page.verdict(kind, words, f"{_kind(found).capitalize()} error, RMS: {errors}."),
         *(page.paragraph(text, "warning") for text in warnings),
         *(page.paragraph(text, "note") for text in notes),
         page.table(_PATH_HEADER, _path_rows(found)),
@@ -113,7 +120,7 @@ def _path_rows(found: Identified) -> Rows:
         lags = [_mode(pole) for pole in sorted(response.poles, key=abs) if pole.imag >= 0]
         for index, name in enumerate(found.recording.inputs):
             gain = f"{response.gain[index]:.4g} ± {2 * response.gain_error[index]:.2g}"
-            shown = [gain + " per s" * response.integrating, f"{response.delays_s[index]:.3g} s"]
+            shown = [gain + _PER[response.integrators], f"{response.delays_s[index]:.3g} s"]
             cells = [*shown, ", ".join(lags)] if index in response.acting else ["0", "-", "-"]
             rows.append([output.name, name, *cells])
     return rows
@@ -122,6 +129,8 @@ def _path_rows(found: Identified) -> Rows:
 def _mode(pole: complex) -> str:
     if not pole:
         return "integrator"
+    if pole.real > 0:
+        return f"unstable, doubling in {np.log(2) / pole.real:.3g} s"
     damping = -pole.real / abs(pole)
     if not pole.imag:
         return f"{1 / abs(pole):.3g} s"
@@ -138,14 +147,13 @@ def _fit_rows(found: Identified) -> Rows:
         [
             o.name,
             str(o.response.order),
-            *(
-                f"{size:.3g}"
-                for size in (o.fit_rms, o.prediction_rms, o.noise.sensor_variance**0.5)
-            ),
+            "-" if found.joint else f"{o.fit_rms:.3g}",
+            f"{o.prediction_rms:.3g}",
+            f"{variance**0.5:.3g}",
             judged(o.checks.white, o.checks.with_itself),
             judged(o.checks.independent, o.checks.with_inputs[:, LAGS + 1 :]),
         ]
-        for o in found.outputs
+        for o, variance in zip(found.outputs, found.model.sensor_variance, strict=True)
     ]
 
 
@@ -158,11 +166,11 @@ def _output_plots(found: Identified, output: Output, y: Array) -> Iterator[page.
     yield page.heading(output.name)
     traces = [
         _trace("recorded", time_s, y, line={"color": page.COLOURS[-1], "width": 1}),
-        _trace("free run", time_s, output.free_run, line={"color": page.COLOURS[0]}),
+        _trace(f"{_kind(found)} fit", time_s, output.fitted, line={"color": page.COLOURS[0]}),
     ]
     yield page.plot(traces, _axes("time (s)", output.name))
-    error = _trace("error", time_s, y - output.free_run, line={"width": 1})
-    yield page.plot([error], _axes("time (s)", "free-run error"), 200)
+    error = _trace("error", time_s, y - output.fitted, line={"width": 1})
+    yield page.plot([error], _axes("time (s)", f"{_kind(found)} error"), 200)
     yield page.paragraph(
         "Correlation of the one-step errors with themselves and with the inputs' moves. Chance "
         "leaves the shaded band once in a hundred; at negative lags, feedback does. "
