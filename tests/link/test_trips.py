@@ -108,6 +108,25 @@ def test_a_frozen_reading_trips_however_slowly_the_drive_winds_up():
     assert at_s < 2100
 
 
+def test_a_jump_of_the_drive_as_the_reading_freezes_does_not_hide_it():
+    def power(t):
+        return 100 if 890 < t < 905 else 38 + max(0, t - 1000) / 100
+
+    at_s, _ = first_trip(HEATER, frozen(heater(4000, power), 900))
+    assert at_s < 2300
+
+
+def test_a_controller_may_keep_a_reading_within_its_noise_under_a_load():
+    samples = [(50 + tick % 2 / 10, 38 if tick < 600 else 60) for tick in range(1200)]
+    assert first_trip(HEATER, samples) is None
+
+
+def test_a_coarse_sensor_may_hide_a_little_more_drive():
+    samples = [(21 + 2 * (tick == 0), 0 if tick < 600 else 15) for tick in range(800)]
+    assert first_trip(HEATER, samples) is None
+    assert first_trip(HEATER, [(21, u) for _, u in samples])
+
+
 def test_a_reading_that_sticks_and_keeps_its_noise_trips_under_full_drive():
     rng = random.Random(0)
     samples = frozen(heater(200, lambda t: 100), 70)
