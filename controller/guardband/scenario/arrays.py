@@ -1,28 +1,36 @@
 """A scenario's matrices as arrays."""
 
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
 from guardband.errors import InputError
 from guardband.model import Array
-from guardband.model.problem import Cost, InputLimits
-from guardband.model.stated import StatedModel
 from guardband.scenario.schema import Scenario, Square
 
 T = TypeVar("T")
 
 
-def model_arrays(scenario: Scenario) -> StatedModel:
+@dataclass(frozen=True)
+class ModelArrays:
+    """The model as stated, so A, B and offset are rates of change when `continuous`."""
+
+    continuous: bool
+    A: Array
+    B: Array
+    offset: Array
+    W: Array
+    C: Array
+    V: Array
+    initial_mean: Array | None
+    initial_covariance: Array | None
+
+
+def model_arrays(scenario: Scenario) -> ModelArrays:
     model, sensor, initial = scenario.model, scenario.measurement, scenario.initial
     n = len(model.states)
-    return StatedModel(
-        states=model.states,
-        inputs=model.inputs,
-        outputs=scenario.outputs,
-        period_s=scenario.period_s,
-        delay_s=model.delay_s,
-        uncertainty=model.uncertainty,
+    return ModelArrays(
         A=_square(_required("model.A", model.A), n),
         B=np.array(_required("model.B", model.B), float),
         continuous=_required("model.time", model.time) == "continuous",
@@ -39,21 +47,22 @@ def model_arrays(scenario: Scenario) -> StatedModel:
     )
 
 
-def cost_arrays(scenario: Scenario) -> Cost:
+def cost_arrays(scenario: Scenario) -> tuple[Array, Array, float]:
+    """Q, R and the discount."""
     if scenario.cost is None:
         raise InputError("cost: missing; expected a [cost] table with Q and R")
     Q = _semidefinite("cost.Q", scenario.cost.Q, len(scenario.model.states))
     R = _semidefinite("cost.R", scenario.cost.R, len(scenario.model.inputs))
-    return Cost(Q, R, scenario.cost.discount)
+    return Q, R, scenario.cost.discount
 
 
-def input_bounds(scenario: Scenario) -> InputLimits:
+def input_bounds(scenario: Scenario) -> tuple[Array, Array, Array]:
+    """Each input's lowest value, highest value and largest change in one step."""
     limits = scenario.input_limits
-    return InputLimits(
+    return (
         np.array([-np.inf if each.min is None else each.min for each in limits], float),
         np.array([np.inf if each.max is None else each.max for each in limits], float),
         np.array([each.max_rate or np.inf for each in limits], float) * scenario.period_s,
-        np.array(scenario.safe_input, float),
     )
 
 

@@ -1,1 +1,0 @@
-"""The state and the parameters, from the readings."""

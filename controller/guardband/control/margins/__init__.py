@@ -1,1 +1,0 @@
-"""How far inside each limit the plan must stay."""

@@ -1,1 +1,0 @@
-"""The cheapest way to the set point that keeps the margins."""
