@@ -84,7 +84,9 @@ def test_the_progress_bar_goes_to_the_terminal_and_leaves_json_alone():
 def busy():
     """A check that would run for hours, and its two workers."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*GUARDBAND, *map(str, ENDLESS)], process_group=0, **pipes) as process:
+    # A shell's background job ignores Ctrl-C, and its children would too.
+    job = {"process_group": 0, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen([*GUARDBAND, *map(str, ENDLESS)], **job, **pipes) as process:
         try:
             children = psutil.Process(process.pid).children
             wait_until(lambda: sum(child.cpu_times().user > 0.1 for child in children()) == 2)
