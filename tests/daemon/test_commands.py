@@ -101,6 +101,8 @@ def test_a_step_of_the_wall_clock_changes_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("FAKETIME_TIMESTAMP_FILE", str(offset))
     monkeypatch.setenv("FAKETIME_NO_CACHE", "1")
     monkeypatch.setenv("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+    # With this fix of libfaketime's on, every timed wait returns at once and each thread spins.
+    monkeypatch.setenv("FAKETIME_FORCE_MONOTONIC_FIX", "0")
     with Children() as children:
         children.start("sim", saved(tmp_path), "--endpoint", endpoint).wait_for("listening")
         options = ["--endpoint", endpoint, "--name", "stepped", "--log", tmp_path / "a.mcap"]
