@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from guardband.build import build_controller
-    from guardband.control.decision import Branch, Decision
+    from guardband.control.decision import Branch, Decision, Event, EventKind
     from guardband.controller import Controller
     from guardband.errors import InputError
     from guardband.policy.learning.files import to_policy, write_policy
@@ -23,6 +23,8 @@ __all__ = [
     "Budget",
     "Controller",
     "Decision",
+    "Event",
+    "EventKind",
     "InputError",
     "Problem",
     "Solution",
@@ -45,6 +47,8 @@ _HOMES = {
     "Budget": "policy.problem",
     "Controller": "controller",
     "Decision": "control.decision",
+    "Event": "control.decision",
+    "EventKind": "control.decision",
     "InputError": "errors",
     "Problem": "policy.problem",
     "Solution": "policy.solution",

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from guardband.control.interface import AnyController
 from guardband.controller import Controller
 from guardband.errors import InputError
+from guardband.interface import AnyController
 from guardband.policy.controller import PolicyController
 from guardband.policy.file import Policy, policy_from_dict
 from guardband.scenario import Scenario
@@ -28,6 +28,11 @@ def build_controller(scenario: Scenario, gains: dict[str, Any] | None = None) ->
     policy = load_policy(path)
     _refuse_stale(scenario, policy)
     return PolicyController(scenario, policy)
+
+
+def law_version(scenario: Scenario) -> int:
+    """That of the controller which `build_controller` would give."""
+    return (Controller if scenario.control.policy is None else PolicyController).law_version
 
 
 def load_policy(path: str | Path) -> Policy:

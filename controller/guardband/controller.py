@@ -1,81 +1,58 @@
-"""The controller that users hold."""
+"""The controller that users hold: a scenario, compiled and designed, and one run's state."""
 
-import sys
-import zlib
-from functools import cached_property
+from functools import lru_cache
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from guardband.control.approach import with_approach_gain
-from guardband.control.decision import Branch, Decision
-from guardband.control.default_law import DefaultLaw
-from guardband.control.layout import consecutive
-from guardband.control.runs import Runs
-from guardband.control.shortcut import MOST_STATE, Shortcut
-from guardband.design.offline import design
+from guardband.control.decision import Branch, Decision, Event, EventKind
+from guardband.control.events import Reporter
+from guardband.control.observation import Observation
+from guardband.control.saved import restored, resumed
+from guardband.control.state import to_plain
+from guardband.control.step import Stepper
+from guardband.design.aim import Aim, aim, notices
+from guardband.design.approach import design
+from guardband.design.offline import Gains, restore_design
 from guardband.design.policy_iteration import NoStableGainError
+from guardband.design.steady import Target
+from guardband.design.tuning import Tuning
 from guardband.errors import InputError
-from guardband.model import Array
+from guardband.model import Array, Counts, Flags
+from guardband.model.problem import Goal
 from guardband.scenario import Scenario, load_scenario, with_limit, with_setpoint
-from guardband.scenario.checks import MAX_MAGNITUDE
+from guardband.scenario.compile import compile_goal, compile_model, compile_task
 from guardband.scenario.from_arrays import scenario_from_arrays, scenario_from_system
-from guardband.scenario.table import unknown
+from guardband.scenario.table import convert, unknown
 
 _LIMIT_KEYS = ("min", "max", "risk")
 
 
-class _Form(msgspec.Struct, frozen=True, gc=False):
-    """All of a decision but its numbers, and where those lie. Ordinary steps share one."""
+class Batch:
+    """Independent runs, stepped together. Each decides what it would decide alone."""
 
-    parts: list[slice]
-    branch: Branch
-    saturated: bool
-    fault: bool
-    events: tuple[str, ...]
+    def __init__(self, stepper: Stepper, runs: int) -> None:
+        self._stepper, self.state = stepper, stepper.first(runs)
+        self.infeasible: Flags = np.zeros(runs, bool)
 
-
-def _array(index: int) -> Any:
-    return property(lambda self: self._values[self._form.parts[index]].copy())
-
-
-class _Decision(msgspec.Struct, gc=False, eq=False):
-    _values: Array
-    _form: _Form
-
-    u = _array(0)
-    margins = _array(1)
-    psi = _array(2)
-    backoff = _array(3)
-    estimate = _array(4)
-    mean = _array(5)
-
-    @property
-    def branch(self) -> Branch:
-        return self._form.branch
-
-    @property
-    def saturated(self) -> bool:
-        return self._form.saturated
-
-    @property
-    def fault(self) -> bool:
-        return self._form.fault
-
-    @property
-    def events(self) -> tuple[str, ...]:
-        return self._form.events
-
-    def __repr__(self) -> str:
-        return f"Decision(u={self.u}, margins={self.margins}, branch={self.branch.name})"
+    def step(self, y: Array) -> Array:
+        """Measurements [run, output] in, commands [run, input] out."""
+        y, shape = np.asarray(y, float), self.state.sensing.silent.shape
+        if y.shape != shape:
+            raise InputError(f"y: expected the shape {shape}, as [run, output], got {y.shape}")
+        command = self._stepper.step(self.state, Observation(y)).command
+        self.infeasible = command.branch == Branch.INFEASIBLE
+        return command.u
 
 
 class Controller:
     """Holds each limit's risk at the least cost. Call `step` once a period."""
+
+    law_version = 2
 
     def __init__(self, scenario: Scenario, gains: dict[str, Any] | None = None) -> None:
         if scenario.control.law == "policy":
@@ -83,17 +60,26 @@ class Controller:
                 "control.law: expected a linear law. A policy comes from `guardband learn`, "
                 "and runs through `build_controller(load_scenario(path))`"
             )
-        self._outputs, self._inputs = len(scenario.outputs), len(scenario.model.inputs)
+        self.scenario, model, task = scenario, compile_model(scenario), compile_task(scenario)
+        self._target = lru_cache(2)(
+            lambda rows: Target(
+                model, task.cost, task.inputs, np.frombuffer(rows).reshape(-1, model.n)
+            )
+        )
         try:
-            self.design = design(scenario, gains)
-            if gains is None and scenario.control.law == "default":
-                self.design = with_approach_gain(scenario, self.design)
-            self._adopt(scenario)
+            if gains is None:
+                self.design = design(model, task, Tuning())
+            else:
+                self.design = restore_design(model, task, convert(gains, Gains, "gains"))
+            self._stepper = Stepper(self.design, self._aim(task.goal))
         except (np.linalg.LinAlgError, NoStableGainError):
             raise InputError(
                 "model: its numbers and the cost's differ too widely to compute with; "
                 "check their units, and rate_hz"
             ) from None
+        self._stated = (np.arange(len(self.design.parameters)) < self.design.parameters.terms) * 1.0
+        self._notices: list[Event] = []
+        self.reset()
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
@@ -109,24 +95,13 @@ class Controller:
         """From a python-control `StateSpace`, with its names and sample time."""
         return cls(scenario_from_system(system, **options))
 
-    def _adopt(self, scenario: Scenario) -> None:
-        self._runs = runs = Runs(scenario, self.design, 1)
-        limits, n = len(runs.goal.limits.names), self.design.model.n
-        self._parts = consecutive(self._inputs, limits, limits, limits, n, n)
-        self._notices = runs.goal.notices() if isinstance(runs.law, DefaultLaw) else []
-        runs.law.events += self._notices
-        self._shortcut = None
-        self._ordinary = _Form([], Branch.FREE, False, False, ())
-        if isinstance(runs.law, DefaultLaw) and runs.layout.size <= MOST_STATE:
-            self._shortcut = Shortcut(runs, runs.law)
-
-    @property
-    def scenario(self) -> Scenario:
-        return self._runs.goal.scenario
-
     @property
     def limit_names(self) -> list[str]:
-        return self._runs.goal.limits.names
+        return self._stepper.aim.goal.limits.names
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return self.design.parameters.names
 
     def step(
         self,
@@ -141,84 +116,59 @@ class Controller:
         `applied` is the input in force since the last step (by default, the last command).
         `missed` counts the ticks skipped since then, and `age` each reading's lateness in ticks.
         """
-        quick = self._shortcut
-        if quick is not None and age is None and not missed:
-            if not quick.steps_left:
-                quick.get_ready()
-            if quick.steps_left:
-                try:
-                    fits = len(y) == self._outputs  # type: ignore[arg-type]
-                    quick.y[...] = y
-                    if applied is not None:
-                        fits &= len(applied) == self._inputs  # type: ignore[arg-type]
-                        quick.last_input[...] = applied
-                except (TypeError, ValueError):
-                    fits = False
-                if fits:
-                    out = quick.multiply(quick.vector)
-                    checks = out[quick.checks]
-                    # argmin is the quickest reduction, and it finds a NaN.
-                    if checks[checks.argmin()] >= 0 and (
-                        quick.screen is None or quick.screen.covers(out)
-                    ):
-                        quick.carried[...] = out[quick.next]
-                        quick.outputs.append(out)
-                        quick.steps_left -= 1
-                        return _Decision(out, self._ordinary)
-        return self._full_step(y, applied, missed, age)
-
-    def _full_step(
-        self, y: ArrayLike, applied: ArrayLike | None, missed: int, age: ArrayLike | None
-    ) -> Decision:
-        runs = self._settled()
-        reading = _column("y", y, self.scenario.outputs)
-        lateness = None if age is None else _ticks_late(age, self.scenario.outputs)
+        stated, state = self.design.model.stated, self._state
         if not (isinstance(missed, Real) and missed >= 0 and missed % 1 == 0):
             raise InputError(f"missed: expected a count of ticks, got {missed!r}")
-        if applied is not None:
-            given, last = (
-                _column("applied", applied, self.scenario.model.inputs),
-                runs.layout.last_input,
-            )
-            runs.take_applied(np.where(np.abs(given) <= MAX_MAGNITUDE, given, runs.state[last]))
-        if missed:
-            runs.skip(int(missed))
-        u = runs.decide(reading, lateness)
-        low, high = runs.bounds()
-        saturated = not runs.blind and bool(((u <= low) | (u >= high)).any())
-        branch = Branch.SAFE if runs.blind else runs.law.branch()
-        form = _Form(
-            self._parts, branch, saturated, not runs.update.seen.all(), tuple(runs.law.events)
+        observation = Observation(
+            _row("y", y, stated.outputs),
+            None if age is None else _ticks_late(age, stated.outputs),
+            None if applied is None else _row("applied", applied, stated.inputs),
+            int(missed),
         )
-        runs.law.events.clear()
-        decision = _Decision(np.concatenate(runs.readout(runs.state, u))[:, 0], form)
-        runs.commit(u)
-        if self._shortcut is not None:
-            self._ordinary = _Form(self._shortcut.decision_parts, branch, saturated, False, ())
-            self._shortcut.after_stages = True
-        return decision
+        outcome = self._stepper.step(state, observation)
+        command, learned = outcome.command, state.learned
+        events, self._notices = (*self._notices, *self._reporter.report(state, outcome)), []
+        noise, parameters, adaptive = command.backoff[0]
+        return Decision(
+            u=command.u[0],
+            margins=outcome.margins[0],
+            psi=command.psi[0],
+            backoff_noise=noise,
+            backoff_parameters=parameters,
+            backoff_adaptive=adaptive,
+            estimate=state.estimate.x[0].copy(),
+            mean=command.mean[0].copy(),
+            branch=Branch(command.branch[0]),
+            saturated=bool(outcome.saturated[0]),
+            fault=not outcome.sensed.seen.all(),
+            events=events,
+            parameters=self._stated + learned.theta[0],
+            deviations=np.sqrt(np.abs(learned.covariance[0].diagonal())),
+        )
 
     def get_ready(self) -> None:
-        """Do now what the next `step` would do first, so that it answers sooner. Optional."""
-        if self._shortcut is not None and not self._shortcut.steps_left:
-            self._shortcut.get_ready()
-
-    def _settled(self) -> Runs:
-        """The run, with all of its state in place."""
-        if self._shortcut is not None:
-            self._shortcut.release()
-        return self._runs
+        """Optional, and it changes no decision. This law has nothing to do ahead of a reading."""
 
     def reset(self, tick: int = 0) -> None:
         """Be as new, without designing again, and with the limits' schedule at this tick."""
-        self._settled().reset(tick)
-        self._runs.law.events[:] = self._notices
+        self._state, self._reporter = self._stepper.first(1, tick), Reporter(self._stepper)
+        self._note_the_rest()
 
     def update(self, scenario: Scenario) -> None:
-        """Take on the set points and limits of a changed scenario, keeping state and gains."""
-        saved = self._settled().snapshot()
-        self._adopt(scenario)
-        self._runs.restore(saved)
+        """Take on the set points and limits of a changed scenario. Nothing is designed again."""
+        self._stepper.aim_at(self._aim(compile_goal(scenario)))
+        if scenario != self.scenario:
+            self._stepper.law.replan(self._state)
+        self.scenario = scenario
+        self._note_the_rest()
+
+    def _aim(self, goal: Goal) -> Aim:
+        target = self._target(goal.setpoints.rows.tobytes())
+        return aim(self.design, goal, target.stated(goal.setpoints, self.design.model))
+
+    def _note_the_rest(self) -> None:
+        texts = notices(self.design, self._stepper.aim) if self.design.task.law == "default" else []
+        self._notices = [Event(EventKind.REST, text) for text in texts]
 
     def set_setpoint(self, **values: float) -> None:
         self.update(with_setpoint(self.scenario, _floats(values)))
@@ -230,46 +180,26 @@ class Controller:
         self.update(with_limit(self.scenario, name, **_floats(values)))
 
     def gains(self) -> dict[str, Any]:
-        return self.design.gains()
+        gains: dict[str, Any] = msgspec.to_builtins(self.design.gains())
+        return gains
 
     def snapshot(self) -> dict[str, Any]:
-        saved: dict[str, Any] = msgspec.to_builtins(
-            self._settled().snapshot(), enc_hook=lambda array: array.tolist()
-        )
-        return saved | {"model": self._fingerprint}
-
-    @cached_property
-    def _fingerprint(self) -> int:
-        scenario = self.scenario
-        stated = (scenario.model, scenario.measurement, scenario.rate_hz, scenario.control.law)
-        return zlib.crc32(msgspec.json.encode((stated, self.limit_names)))
-
-    def resume(self, snapshot: dict[str, Any], elapsed_s: float) -> list[str]:
-        """Take up an old snapshot, but let the filter start afresh from the next reading."""
-        if snapshot.get("model") != self._fingerprint:
-            return ["dropped what the law had learned, as the model has changed"]
-        runs = self._settled()
-        tick, safe = runs.tick, np.array(self.scenario.safe_input)[:, None]
-        self.restore(snapshot)
-        lost = round(elapsed_s * self.scenario.rate_hz) - 1
-        for _ in range(min(lost, self.design.model.delay + 2)):
-            runs.layout.push_input(runs.state, safe)
-        runs.estimator.skip(runs.state, sys.maxsize)
-        runs.tick, runs.blind = tick, True
-        return ["took up what the law had learned, and the inputs in the dead time"]
+        saved: dict[str, Any] = to_plain(self._state)
+        return saved
 
     def restore(self, snapshot: dict[str, Any]) -> None:
-        try:
-            self._settled().restore(snapshot)
-        except (KeyError, TypeError, ValueError) as error:
-            self.reset()
-            raise InputError(f"the saved state does not fit this controller: {error}") from None
+        self._state = restored(self._stepper, snapshot)
 
-    def batch(self, runs: int) -> Runs:
+    def resume(self, snapshot: dict[str, Any], elapsed_s: float) -> list[str]:
+        """After `reset`, take up an old snapshot, and say what was taken up or dropped."""
+        self._state, said = resumed(self._stepper, snapshot, self._state.tick, elapsed_s)
+        return said
+
+    def batch(self, runs: int) -> Batch:
         """Many new runs, stepped together: `step` takes [run, output] and gives [run, input]."""
         if not (isinstance(runs, Integral) and runs > 0):
             raise InputError(f"runs: expected a count of at least 1, got {runs!r}")
-        return Runs(self.scenario, self.design, runs)
+        return Batch(Stepper(self.design, self._stepper.aim), runs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For copy and pickle, which the solver does not support."""
@@ -279,19 +209,19 @@ class Controller:
 
 
 def _floats(values: dict[str, float]) -> dict[str, float]:
-    return {name: float(_column(name, value, [name]).item()) for name, value in values.items()}
+    return {name: float(_row(name, value, [name]).item()) for name, value in values.items()}
 
 
-def _column(key: str, values: ArrayLike, names: list[str]) -> Array:
+def _row(key: str, values: ArrayLike, names: list[str]) -> Array:
     try:
-        return np.asarray(values, float).reshape(len(names), 1)
+        return np.asarray(values, float).reshape(1, len(names))
     except (TypeError, ValueError):
         raise InputError(
             f"{key}: expected {len(names)} numbers ({', '.join(names)}), got {values!r}"
         ) from None
 
 
-def _ticks_late(age: ArrayLike, names: list[str]) -> NDArray[np.intp] | None:
-    ages = _column("age", np.full(len(names), age) if np.isscalar(age) else age, names)
-    ticks = np.nan_to_num(ages[:, 0]).clip(0, 2**30).round().astype(np.intp)
+def _ticks_late(age: ArrayLike, names: list[str]) -> Counts | None:
+    ages = _row("age", np.full(len(names), age) if np.isscalar(age) else age, names)
+    ticks = np.nan_to_num(ages[0]).clip(0, 2**30).round().astype(np.int64)
     return ticks if ticks.any() else None

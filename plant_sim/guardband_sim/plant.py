@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from guardband.model import Array
+from guardband.model.stated import StatedModel
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import ModelArrays, model_arrays, signal_row
+from guardband.scenario.arrays import model_arrays, signal_row
 from guardband_sim.noise import Noise
 from guardband_sim.physics import Physics
 from guardband_sim.wiring import wire
@@ -154,7 +155,7 @@ class ResampledPlant(Plant):
                 self._mean_input[:] = self._elapsed = 0.0
 
 
-def _stated_arrays(scenario: Scenario) -> ModelArrays:
+def _stated_arrays(scenario: Scenario) -> StatedModel:
     """The scenario's sensor and start, which a rig has even before it has dynamics."""
     blank = replace(scenario.model, time="discrete", A=0, B=[], noise_covariance=0)
     return model_arrays(replace(scenario, model=blank))

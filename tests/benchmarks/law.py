@@ -26,13 +26,18 @@ def cost_rows(scale):
     targets = tomllib.loads((SCENARIOS / "targets.toml").read_text(encoding="utf-8"))
     for name, target in targets.items():
         runs, steps = target["runs"] * scale, target["steps"]
-        trace = simulate(stock(name), steps, runs)
-        cost = trace.cost
-        whole = cost.mean() / target["best_whole_cost"]
-        settled = cost[steps // 2 :].mean() / target["best_settled_cost"]
-        rate = f"rate over risk {trace.settled_rate().max():.2f}"
-        met = max(whole, settled) <= 1.05 and trace.holds_at_every_step()
-        yield Row(f"{name}, {runs} runs", rate, "", f"{whole:.3f}, {settled:.3f}", "≤ 1.05", met)
+        for uncertainty, most in [(0, (1.05, 1.05)), (0.2, (1.08, 1.3))]:
+            trace = simulate(stock(name, model={"uncertainty": uncertainty}), steps, runs)
+            whole = trace.cost.mean() / target["best_whole_cost"]
+            settled = trace.cost[steps // 2 :].mean() / target["best_settled_cost"]
+            yield Row(
+                f"{name}, uncertainty {uncertainty}, {runs} runs",
+                f"rate over risk {trace.settled_rate().max():.2f}",
+                "",
+                f"{whole:.3f}, {settled:.3f}",
+                f"≤ {most[0]}, {most[1]}",
+                whole <= most[0] and settled <= most[1] and trace.holds_at_every_step(),
+            )
 
 
 def wrong_rows(runs):

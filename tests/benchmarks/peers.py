@@ -5,26 +5,29 @@ import numpy as np
 from scipy.linalg import solve_discrete_are
 from scipy.stats import norm
 
-from guardband.design.discrete import discretise
 from guardband.design.steady import reference
-from guardband.scenario.arrays import cost_arrays, input_bounds
-from guardband.scenario.limits import scenario_limits
+from guardband.scenario.compile import compile_model, compile_task
 
 
 class Tube:
     """The problem, for a state that is measured exactly, in deviations from the reference."""
 
     def __init__(self, scenario, horizon=20):
-        model, limits = discretise(scenario), scenario_limits(scenario)
+        model, task = compile_model(scenario), compile_task(scenario)
+        limits = task.goal.limits
         self.A, self.B, self.horizon = model.A, model.B, horizon
-        self.Q, self.R, self.discount = Q, R, discount = cost_arrays(scenario)
+        self.Q, self.R, self.discount = Q, R, discount = (
+            task.cost.Q,
+            task.cost.R,
+            task.cost.discount,
+        )
         A, B = np.sqrt(discount) * model.A, np.sqrt(discount) * model.B
         self.P = solve_discrete_are(A, B, Q, R)
         self.curvature = R + B.T @ self.P @ B
         self.K = -np.linalg.solve(self.curvature, B.T @ self.P @ A)
-        self.x_ref, self.u_ref = np.split(reference(scenario, model), [model.n])
+        self.x_ref, self.u_ref = np.split(reference(model, task), [model.n])
         self.h, self.g = limits.h[0], limits.g[0]
-        self.low, self.high, _ = input_bounds(scenario)
+        self.low, self.high = task.inputs.low, task.inputs.high
         closed, spread, self.backoffs = model.A + model.B @ self.K, 0 * model.W, []
         for _ in range(horizon):
             spread = closed @ spread @ closed.T + model.W

@@ -91,15 +91,15 @@ def run(quick):
     rows = []
     for name, scenario in plants.items():
         times = step_times(scenario, TubeMpc(scenario), steps)
-        rows.append(beside(f"median, {name}, against daqp", np.median(times, 0), 2))
-        rows.append(beside(f"mean, {name}", times.mean(0)))
+        rows.append(beside(f"mean, {name}, against daqp", times.mean(0), 2))
+        rows.append(beside(f"99th percentile, {name}", np.percentile(times, 99, 0)))
     for name in ("motor", "planar-quadrotor"):
         scenario = plants[name]
         if importlib.util.find_spec("do_mpc"):
             times = step_times(scenario, DoMpc(scenario), steps // 8)
-            rows.append(beside(f"median, {name}, against do-mpc", np.median(times, 0), 300))
+            rows.append(beside(f"mean, {name}, against do-mpc", times.mean(0), 300))
         times = step_times(scenario, TubeMpc(scenario), 150, 0.01 if quick else 0.1)
-        rows.append(beside(f"median after a sleep, {name}", np.median(times, 0), 2))
+        rows.append(beside(f"mean after a sleep, {name}", times.mean(0), 2))
     large = plants["50 states, 5 inputs, 20 limits"]
     worst = step_times(large, TubeMpc(large), steps, gust_every=50).max(0)
     case = "worst, 50 states, 20 limits, with wild readings"

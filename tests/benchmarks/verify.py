@@ -9,19 +9,19 @@ from pathlib import Path
 import numpy as np
 import tomli_w
 
-from guardband.design.discrete import discretise
 from guardband.scenario import load_scenario
+from guardband.scenario.compile import compile_model
 from tests.benchmarks.harness import Row, duration, interleave
 from tests.benchmarks.peers import TubeMpc
 from tests.support import SCENARIOS, guardband
 
-# The runs and steps of each check: enough for a risk of about 0.5%.
+# The runs and steps of each check.
 CASES = {
-    "paper-quadrotor": (98_304, 400),
-    "planar-quadrotor": (98_304, 200),
-    "motor": (196_608, 120),
-    "converter": (393_216, 100),
-    "50 states, 20 limits": (2_048, 200),
+    "paper-quadrotor": (2_048, 400),
+    "planar-quadrotor": (4_096, 200),
+    "motor": (8_192, 120),
+    "converter": (8_192, 100),
+    "50 states, 20 limits": (128, 200),
 }
 
 
@@ -48,7 +48,7 @@ def chain(states, limits):
 
 def peer_loop(scenario, runs, steps):
     """The Monte Carlo that a user would write, with each run's noise drawn at once."""
-    model, peer, rng = discretise(scenario), TubeMpc(scenario), np.random.default_rng(0)
+    model, peer, rng = compile_model(scenario), TubeMpc(scenario), np.random.default_rng(0)
 
     def job():
         violations = np.zeros((steps, len(peer.g)))

@@ -7,13 +7,18 @@ from msgspec.structs import replace
 from scipy.stats import binom
 
 from guardband import Controller
-from guardband.design.discrete import discretise
 from guardband.design.steady import reference
-from guardband.scenario.arrays import cost_arrays
+from guardband.scenario.compile import compile_model, compile_task
 from guardband.scenario.limits import scenario_limits
 from guardband.scenario.simulation import Simulation
 from guardband.scenario.table import convert
 from guardband_sim import build_plant
+
+
+def holds_at_every_step(violated, risk):
+    """No step of `violated` [step, run, limit] has more than chance allows."""
+    counts = violated.sum(1)
+    return binom.sf(counts - 1, violated.shape[1], risk).min() > 1e-3 / counts.size
 
 
 @dataclass
@@ -44,14 +49,14 @@ class Trace:
 
     @property
     def costs(self):
-        Q, R, _ = cost_arrays(self.scenario)
-        x_ref, u_ref = np.split(reference(self.scenario, discretise(self.scenario)), [len(Q)])
+        task = compile_task(self.scenario)
+        Q, R = task.cost.Q, task.cost.R
+        x_ref, u_ref = np.split(reference(compile_model(self.scenario), task), [len(Q)])
         dx, du = np.concatenate([self.start[None], self.x[:-1]]) - x_ref, self.u - u_ref
         return (dx @ Q * dx).sum(-1) + (du @ R * du).sum(-1)
 
     def holds_at_every_step(self, start=0):
-        counts = self.violated.sum(1)[start:]
-        return binom.sf(counts - 1, self.x.shape[1], self.risk[start:]).min() > 1e-3 / counts.size
+        return holds_at_every_step(self.violated[start:], self.risk[start:])
 
     def settled_rate(self):
         """Each limit's rate over the second half, as a share of its risk."""

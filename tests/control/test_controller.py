@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from guardband import Controller, InputError
 from guardband.control.decision import Branch
 from guardband.scenario.from_arrays import scenario_from_arrays
+from guardband.scenario.simulation import Simulation
 from guardband_sim import build_plant
 from tests.control.closed_loop import simulate
 from tests.control.plants import PLANTS, limit, random_plant, stock, within
@@ -56,9 +58,13 @@ def test_nan_after_infeasibility(A):
     broken = controller.step([np.nan])
     assert broken.fault
     assert abs(broken.u[0]) <= 2
-    good = controller.step([0.1])
+    x = 0.1
+    for _ in range(40):
+        good = controller.step([x])
+        x = A * x + good.u[0]
+        assert abs(x) < 1
     assert (good.branch, good.fault) == (Branch.FREE, False)
-    assert good.u == pytest.approx(0.1 * controller.design.lqr.K[:, 0])
+    assert x == pytest.approx(0, abs=0.01)
 
 
 @pytest.mark.parametrize("name", ["motor", "heater"])
@@ -227,25 +233,29 @@ def test_a_measurement_of_the_wrong_shape_is_refused(y):
 
 
 @pytest.mark.parametrize("name", ["cart-pole-sensor", "slew", "delayed-motor", "speed-limit"])
-def test_the_shortcut_the_stages_the_batch_and_a_restored_copy_agree(name):
+def test_a_restored_copy_decides_as_the_original_does(name):
     scenario, _ = PLANTS[name]
-    quick = Controller(scenario)
-    staged, batch, plant = Controller(scenario), quick.batch(8), build_plant(scenario)
-    copy, applied = Controller(scenario, json.loads(json.dumps(quick.gains()))), None
+    original, plant, applied = Controller(scenario), build_plant(scenario), None
+    copy = Controller(scenario, json.loads(json.dumps(original.gains())))
     for k in range(300):
-        y = plant.measure()[0] + 0.02 * (k > 200)
+        y, age = plant.measure()[0] + 0.02 * (k > 200), 2 * (100 < k < 120)
         if k % 37 == 0:
-            copy.restore(json.loads(json.dumps(quick.snapshot(), allow_nan=False)))
-        decision = quick.step(y, applied)
-        for other in (staged.step(y, applied, age=0 * y), copy.step(y, applied)):
-            for field in ("u", "margins", "psi", "backoff", "estimate", "mean"):
-                assert getattr(other, field) == pytest.approx(getattr(decision, field), abs=1e-5)
-            assert (other.branch, other.saturated) == (decision.branch, decision.saturated)
-        if applied is not None:
-            batch.take_applied(applied[:, None])
-        assert batch.step(np.tile(y, (8, 1)))[3] == pytest.approx(decision.u, abs=0.05)
+            copy.restore(json.loads(json.dumps(original.snapshot(), allow_nan=False)))
+        decision, other = (each.step(y, applied, age=age) for each in (original, copy))
+        for field in ("u", "margins", "psi", "backoff", "estimate", "mean", "parameters"):
+            assert getattr(other, field) == pytest.approx(getattr(decision, field), abs=1e-5)
+        assert (other.branch, other.saturated) == (decision.branch, decision.saturated)
         applied = decision.u
         plant.step(applied)
+
+
+def test_a_snapshot_restores_only_into_its_own_model():
+    snapshot = Controller(stock("motor")).snapshot()
+    with pytest.raises(InputError, match="another model's"):
+        Controller(stock("motor", model={"B": [[0], [0.5]]})).restore(snapshot)
+    snapshot["learned"]["theta"] = [[1.0]]
+    with pytest.raises(InputError, match="does not fit"):
+        Controller(stock("motor")).restore(snapshot)
 
 
 @settings(max_examples=40)
@@ -290,18 +300,16 @@ def test_from_a_python_control_system():
         assert controller.scenario.model.inputs == ["volts"]
     with pytest.raises(InputError, match="rate_hz: expected 20"):
         Controller.from_statespace(system.sample(0.05), rate_hz=10, **options)
-    with pytest.raises(InputError, match=r"system\.D"):
-        Controller.from_statespace(control.ss(-1, 1, 1, 1), **options)
 
 
-def test_a_large_plant_skips_only_checks_that_cannot_fail():
+def test_a_large_plant_has_one_factor_for_each_row_and_input_and_learns_them():
     scenario = random_plant(24, 4, 12)
-    quick, staged, plant = Controller(scenario), Controller(scenario), build_plant(scenario)
-    for k in range(400):
-        y = plant.measure()[0] + 0.03 * np.sin(k / 9) * (k > 200)
-        u = quick.step(y).u
-        assert staged.step(y, age=0 * y).u == pytest.approx(u, abs=1e-6)
-        plant.step(u)
+    controller = Controller(scenario)
+    weak = build_plant(replace(scenario, simulation=Simulation(gain=0.7)))
+    decisions, plant = drive(controller, 100, weak)
+    assert len(controller.parameter_names) == 24 + 4 + 24
+    assert decisions[-1].parameters[24:28] == pytest.approx([0.7] * 4, abs=0.15)
+    assert np.abs(plant.state).max() < 0.3
 
 
 def test_an_unstable_plant_keeps_input_in_hand_for_a_set_point_out_of_reach():
@@ -337,6 +345,7 @@ def test_a_copy_carries_on_as_the_original_does_and_getting_ready_changes_nothin
         lambda controller: controller.set_limit("speed.max", risk=0.1),
         lambda controller: controller.step([0, 0], missed=1.5),
         lambda controller: controller.batch(-1),
+        lambda controller: stock("motor", model={"uncertainty": 20}),
         lambda controller: controller.batch(3).step(np.zeros((2, 3))),
     ],
 )

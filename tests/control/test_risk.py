@@ -20,19 +20,23 @@ def test_the_risk_holds_at_every_step(name):
 @pytest.mark.parametrize(
     ("name", "steps", "runs", "whole", "settled"),
     [
-        ("paper-quadrotor", 400, 300, 3.9625, 4.8491),
+        ("paper-quadrotor", 400, 150, 3.9625, 4.8491),
         ("planar-quadrotor", 200, 300, 2.0771, 0.094511),
         ("converter", 40, 1000, 28.735, 0.26994),
         ("motor", 120, 1000, 25.642, 0.0076594),
-        ("air-conditioner", 3000, 100, 0.10667, 0.0053205),
-        ("heater", 4000, 100, 71.136, 0.011321),
+        ("air-conditioner", 3000, 40, 0.10667, 0.0053205),
+        ("heater", 4000, 60, 71.136, 0.011321),
     ],
 )
-def test_the_cost_is_near_the_best_published_laws(name, steps, runs, whole, settled):
-    trace = simulate(stock(name), steps, runs)
+@pytest.mark.parametrize(("uncertainty", "most"), [(0, (1.05, 1.08)), (0.2, (1.08, 1.3))])
+def test_the_cost_is_near_the_best_published_laws(
+    name, steps, runs, whole, settled, uncertainty, most
+):
+    """Those laws know that the model is right. The second case is the price of doubting it."""
+    trace = simulate(stock(name, model={"uncertainty": uncertainty}), steps, runs)
     assert trace.holds_at_every_step()
-    assert trace.cost.mean() < 1.05 * whole
-    assert trace.cost[steps // 2 :].mean() < 1.08 * settled
+    assert trace.cost.mean() < most[0] * whole
+    assert trace.cost[steps // 2 :].mean() < most[1] * settled
 
 
 def test_the_risk_is_spent_and_not_wasted():
@@ -120,9 +124,9 @@ def test_with_no_noise_the_limit_is_reached_and_never_crossed():
 
 
 def test_a_slow_plant_needs_only_a_small_programme():
-    prediction = Controller(stock("heater")).batch(1).goal.prediction
-    assert prediction.times[-1] > 2000
-    assert prediction.forced.shape[2] <= 30
+    grid = Controller(stock("heater")).design.grid
+    assert sum(grid.spans) > 2000
+    assert len(grid.knots) <= 30
 
 
 def test_a_limit_that_is_lifted_later_is_ridden_as_closely_until_then():

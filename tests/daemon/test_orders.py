@@ -92,7 +92,7 @@ def test_the_loop_runs_on_while_a_change_is_prepared_and_survives_its_failure(ri
         wait_until(lambda: rig.plant.tick > tick + 20)
         raise ArithmeticError("overflow")
 
-    monkeypatch.setattr("guardband.daemon.swap.build_controller", slow_and_broken)
+    monkeypatch.setattr("guardband.daemon.overrides.with_setpoint", slow_and_broken)
     with pytest.raises(Declined, match="overflow"):
         rig.order(Setpoint({"x": 3}))
     assert rig.order(Look()).setpoint == {"x": 5}

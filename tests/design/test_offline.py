@@ -7,17 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guardband import Controller, InputError
-from guardband.design.discrete import discretise
-from guardband.design.linear import power_and_sum
-from guardband.design.offline import design
 from guardband.design.qp import LeastDistance
+from guardband.model.linear import power_and_sum
+from guardband.scenario.compile import compile_model
 from guardband.scenario.from_arrays import scenario_from_arrays
 from tests.control.plants import stock
 
 
 def designed(A, B, Q=1, R=1, **options):
     options.setdefault("noise_covariance", 1e-4)
-    result = design(scenario_from_arrays(A, B, Q=Q, R=R, **options))
+    result = Controller(scenario_from_arrays(A, B, Q=Q, R=R, **options)).design
     n = result.model.n
     return result.lqr.P[:n, :n], result.lqr.K[:, :n], result
 
@@ -91,7 +90,7 @@ def test_fractional_dead_time():
     lag = scenario_from_arrays(
         -0.1, 0.2, Q=1, R=1, noise_covariance=0, time="continuous", delay_s=0.25
     )
-    model = discretise(lag)
+    model = compile_model(lag)
     assert model.delay == 2
     found = [model.A.item(), model.B.item(), model.B_late.item()]
     assert found == pytest.approx([0.9900498, 0.0099750, 0.0099253], abs=1e-7)
@@ -119,8 +118,8 @@ def test_a_soft_row_gives_way_by_its_softness_times_its_multiplier():
 
 
 def test_the_resting_gain_is_lqrs_unless_a_limit_binds_at_rest():
-    assert design(stock("converter")).resting_gain is None
-    assert design(stock("motor")).resting_gain is not None
+    assert Controller(stock("converter")).design.resting_weights is None
+    assert Controller(stock("motor")).design.resting_weights is not None
 
 
 def test_logged_gains_that_do_not_fit_are_refused():

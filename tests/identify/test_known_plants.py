@@ -9,8 +9,8 @@ from scipy import signal
 from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 
 from guardband import Controller
-from guardband.design.discrete import discretise
 from guardband.identify import findings
+from guardband.scenario.compile import compile_model
 from guardband_sim import build_plant
 from tests.identify.fits import fit, fitted, written
 from tests.identify.plants import CASES, Case, lags, respond, ringing, single, switching
@@ -70,7 +70,7 @@ def test_order_dead_time_and_lags(name, order, delays, time_constants):
 @pytest.mark.parametrize("name", ["dead time", "oscillating", "integrating with a lag"])
 def test_the_written_model_has_the_plants_level(name):
     scenario = written(fitted(name))
-    model = discretise(scenario)
+    model = compile_model(scenario)
     drift = model.A @ scenario.initial.mean + model.offset - scenario.initial.mean
     assert abs(drift).max() < 1e-3  # under no input, which is where each plant balances
     assert "integrating" in name or scenario.initial.mean[0] == pytest.approx(20, abs=0.01)
@@ -96,7 +96,7 @@ def noisy_first_order():
 
 
 def test_process_and_sensor_noise_are_told_apart(noisy_first_order):
-    model = discretise(written(noisy_first_order))
+    model = compile_model(written(noisy_first_order))
     assert model.W[0, 0] == pytest.approx(0.01, rel=0.15)
     assert model.V.item() == pytest.approx(0.04, rel=0.1)
     prior = solve_discrete_are([[0.95]], [[1]], [[0.01]], [[0.04]]).item()
@@ -106,7 +106,7 @@ def test_process_and_sensor_noise_are_told_apart(noisy_first_order):
 
 def test_noise_is_restated_at_another_rate(noisy_first_order):
     def resting_variance(rate_hz):
-        model = discretise(written(noisy_first_order, rate_hz=rate_hz))
+        model = compile_model(written(noisy_first_order, rate_hz=rate_hz))
         return solve_discrete_lyapunov(model.A, model.W)[0, 0]
 
     assert resting_variance(10) == pytest.approx(resting_variance(0.5), rel=1e-3)

@@ -30,8 +30,15 @@ def test_quadrotor_follows_its_equations_through_saturation_and_large_tilts():
         return [vx, ax, vy, ay, tilt_rate, spin, *(wanted - [right, left]) / p.motor_lag_s]
 
     inputs = [[12, 0.1]] * 3 + [[20, 0.1], [-3, 0]] + [[9, -0.1]] * 5
-    expected = integrate(rates, [2.5, -2, 2.5, -3, 0, 0, 4.905, 4.905], inputs, 0.1)[:, :6]
-    plant = build_plant(example("quadrotor", simulation__noise_scale=0, initial__covariance=0))
+    expected = integrate(rates, [2.5, -2, 2.5, -2, 0, 0, 4.905, 4.905], inputs, 0.1)[:, :6]
+    plant = build_plant(
+        example(
+            "quadrotor",
+            simulation__noise_scale=0,
+            simulation__parameters__mass=1,
+            initial__covariance=0,
+        )
+    )
     assert expected[:, 4].max() > 1
     assert drive(plant, inputs)[:, 0] == pytest.approx(expected, abs=0.005)
 
@@ -101,7 +108,7 @@ def test_motor_sticks_breaks_away_and_coasts_to_a_stop():
         ("motor", {"coulomb_friction": 0, "static_friction": 0}, [[6]] * 9 + [[-12]] * 20, 0.002),
         ("air-conditioner", {}, [[3]] * 500, 1e-4),
         ("heater", {}, [[60]] * 1000, 0.5),
-        ("quadrotor", {"drag": 0, "quadratic_drag": 0}, [[10, 0.002]] * 5, 0.005),
+        ("quadrotor", {"mass": 1, "drag": 0, "quadratic_drag": 0}, [[10, 0.002]] * 5, 0.005),
     ],
 )
 def test_each_examples_model_is_near_its_physics(name, parameters, inputs, within):

@@ -77,10 +77,10 @@ def test_a_change_that_was_not_logged_shows_as_a_difference(tmp_path):
     assert replay(open_log(run.log.path)).first.tick == 20
 
 
-def test_a_log_from_another_law_is_read_whole_and_says_why_it_differs(flight, tmp_path):
+def test_a_log_whose_gains_and_state_do_not_fit_is_read_whole_and_says_so(flight, tmp_path):
     def older(record):
         if record["type"] == "header":
-            record.update(version="0.0.1", gains={"old": [1]})
+            record.update(gains={"old": [1]})
         elif record["type"] == "checkpoint":
             record["snapshot"] = {"old": 2}
         elif record["type"] == "step":
@@ -89,10 +89,9 @@ def test_a_log_from_another_law_is_read_whole_and_says_why_it_differs(flight, tm
     result = replay(open_log(rewrite(flight, tmp_path / "a.mcap", older)))
     assert (result.steps, result.mismatches, result.complete) == (400, 400, True)
     assert result.largest == pytest.approx({"thrust": 0.1, "torque": 0}, abs=1e-6)
-    gains, state, version = result.notes
+    gains, state = result.notes
     assert "gains" in gains
     assert "state" in state
-    assert "0.0.1 wrote this log" in version
 
 
 def test_the_command_names_the_first_difference_and_exits_1(flight, tmp_path):

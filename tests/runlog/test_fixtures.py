@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from guardband import __version__
 from guardband.build import build_controller
 from guardband.replay.recompute import replay
 from guardband.replay.summary import summarise
@@ -11,7 +10,7 @@ from guardband.report.run import report_parts
 from guardband.runlog.arrays import load_log
 from guardband.runlog.reader import open_log
 from guardband.scenario import load_scenario
-from tests.support import SCENARIOS
+from tests.support import SCENARIOS, guardband
 
 V1 = SCENARIOS.parent / "fixtures" / "v1"
 
@@ -20,9 +19,15 @@ V1 = SCENARIOS.parent / "fixtures" / "v1"
 def test_the_log_replays_and_reports_whole(name):
     result = replay(open_log(V1 / f"{name}.mcap"))
     assert (result.steps, result.complete) == (60, True)
-    # A later law may decide otherwise, but only under a later version number.
-    assert result.mismatches == 0 or result.version != __version__
+    # The linear law has changed since, and the policy's has not.
+    assert (result.compared, result.mismatches) == (name == "thermostat", 0)
     assert "60" in report_parts(summarise(open_log(V1 / f"{name}.mcap")))[2]
+
+
+def test_replay_says_that_another_law_cannot_be_compared():
+    result = guardband("replay", V1 / "heater.mcap")
+    assert "60 steps read, but the decisions cannot be compared" in result.stdout
+    assert result.returncode == 1
 
 
 def test_each_field_keeps_its_meaning():

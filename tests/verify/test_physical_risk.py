@@ -12,7 +12,8 @@ def test_the_example_holds_at_every_step(name):
 
 
 def test_the_quadrotor_in_more_wind_than_its_model_states_holds_in_the_long_run():
-    calm = example("quadrotor", model__noise_covariance=[1e-5, 2e-3, 1e-5, 2e-3, 1e-6, 1e-3])
+    noise = [1e-5, 2e-3, 1e-5, 2e-3, 1e-6, 1e-3]
+    calm = example("quadrotor", model__noise_covariance=noise, simulation__parameters__mass=1)
     result = verify_scenario(calm, VerifyOptions(60, 1000, judge="long-run"))
     assert max(found.worst_step.lower for found in result.limits) > 0.05
     assert max(found.long_run.estimate for found in result.limits) <= 0.05

@@ -12,11 +12,11 @@ _WIDEST_MATRIX = 6
 
 def command(scenario: ScenarioArgument, as_json: JsonOption = False) -> None:
     """Run the offline stage, and show the gains, the poles and each limit's back-off."""
-    from guardband.control.description import describe
     from guardband.controller import Controller
+    from guardband.design.description import describe
 
     controller = Controller.from_file(scenario_path(scenario))
-    result = describe(controller.scenario, controller.design)
+    result = {"name": controller.scenario.name, **describe(controller.design)}
     if as_json:
         print_json(result)
     else:

@@ -40,7 +40,7 @@ def command(
     alone: AloneOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Recompute every decision in a log. Exits 1 if any differs."""
+    """Recompute every decision in a log. Exits 1 if any differs, or if another law wrote it."""
     from guardband.replay.recompute import replay, require_decisions
     from guardband.runlog.reader import open_log
     from guardband.scenario import load_scenario
@@ -59,7 +59,7 @@ def command(
         from guardband.replay.whatif import compare_decisions
 
         result = _show(compare_decisions(log, load_scenario(scenario)), "decisions", as_json)
-    raise typer.Exit(1 if result.mismatches else 0)
+    raise typer.Exit(1 if result.mismatches or not result.compared else 0)
 
 
 def _show(result: "Replay", shows: str, as_json: bool, **more: object) -> "Replay":

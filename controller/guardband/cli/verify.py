@@ -35,7 +35,7 @@ def command(
     time_limit: Annotated[
         float | None,
         typer.Option(
-            metavar="S", help="Seconds a check may take.", show_default="60 without --runs"
+            metavar="S", help="Seconds a check may take.", show_default="120 without --runs"
         ),
     ] = None,
     plant: Annotated[
@@ -56,7 +56,7 @@ def command(
         Path | None,
         typer.Option("--plot", "-o", metavar="FILE", help="Write the plots as an HTML page."),
     ] = None,
-    jobs: JobsOption = 1,
+    jobs: JobsOption = 0,
     cluster: ClusterOption = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 when undecided too.")] = False,
     json: JsonOption = False,

@@ -1,7 +1,10 @@
 """What one step returns."""
 
-from enum import IntEnum
-from typing import Protocol
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from typing import Self
+
+import numpy as np
 
 from guardband.model import Array
 
@@ -15,44 +18,56 @@ class Branch(IntEnum):
     SAFE = 3  # the safe input: there is no usable reading
 
 
-class Decision(Protocol):
+class EventKind(StrEnum):
+    """What an event is about."""
+
+    SENSOR = "sensor"  # one fell silent, or all are back
+    JUMP = "jump"  # the state moved far more than noise explains
+    CHANGE = "change"  # the plant has changed, and is being learned again
+    LEARNED = "learned"  # a parameter plainly differs from what was stated
+    MARGIN = "margin"  # a back-off was widened or relaxed
+    OUTSIDE = "outside"  # the plant is further outside a limit than noise explains
+    REST = "rest"  # the set point cannot be held
+    BUDGET = "budget"  # a policy's budget is spent
+    TEST = "test"  # a test signal paused or resumed
+
+
+class Event(str):
+    """A sentence for people, with a `kind` for programs."""
+
+    kind: EventKind
+
+    def __new__(cls, kind: EventKind, text: str) -> Self:
+        event = super().__new__(cls, text)
+        event.kind = kind
+        return event
+
+    def __getnewargs__(self) -> tuple[EventKind, str]:  # type: ignore[override]
+        return self.kind, str(self)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Decision:
     """One step's result. Later steps do not overwrite its arrays."""
 
-    @property
-    def u(self) -> Array:
-        """The command."""
-
-    @property
-    def margins(self) -> Array:
-        """For each limit, how far inside it the estimate lies; negative is outside."""
-
-    @property
-    def psi(self) -> Array:
-        """For each limit, the planned mean's margin less the back-off, one step ahead."""
+    u: Array  # the command
+    # For each limit:
+    margins: Array  # how far inside it the estimate lies; negative is outside
+    psi: Array  # the planned mean's margin less the back-off, one step ahead
+    backoff_noise: Array  # the back-off for the stated noise,
+    backoff_parameters: Array  # what the doubt about the parameters adds,
+    backoff_adaptive: Array  # and what wider noise and surplus violations add
+    estimate: Array  # the state, as the measurements so far give it
+    mean: Array  # μ, the state's planned mean
+    branch: Branch
+    saturated: bool  # an input or rate limit holds the command back
+    fault: bool  # some part of this step's measurement was missing or not finite
+    events: tuple[Event, ...]  # what changed at this step; nearly always empty
+    # Each term as a factor on the stated one and each load, with their standard deviations.
+    parameters: Array = field(default_factory=lambda: np.zeros(0))
+    deviations: Array = field(default_factory=lambda: np.zeros(0))
 
     @property
     def backoff(self) -> Array:
         """For each limit, how far inside it the mean must stay."""
-
-    @property
-    def estimate(self) -> Array:
-        """The state, as the measurements so far give it."""
-
-    @property
-    def mean(self) -> Array:
-        """μ, the state's planned mean."""
-
-    @property
-    def branch(self) -> Branch: ...
-
-    @property
-    def saturated(self) -> bool:
-        """An input or rate limit holds the command back."""
-
-    @property
-    def fault(self) -> bool:
-        """Some part of this step's measurement was missing or not finite."""
-
-    @property
-    def events(self) -> tuple[str, ...]:
-        """What changed at this step, in words; nearly always empty."""
+        return self.backoff_noise + self.backoff_parameters + self.backoff_adaptive

@@ -1,175 +1,152 @@
-"""The default law: plan the mean so that ψ ≥ 0 over the horizon, and feed back on the noise.
+"""The default law: stochastic MPC round a learned model. docs/law.md has its equations."""
 
-The estimate is split as μ + e. e follows the feedback gain whatever the command, so its spread is
-known exactly; all else, saturation and gusts included, lands in μ, which the plan steers.
-"""
-
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-from guardband.control.approach import share_along_the_way
 from guardband.control.decision import Branch
-from guardband.control.estimator import Estimator, Update
-from guardband.control.forecast import Schedule, Uncertainty
-from guardband.control.goal import Goal
-from guardband.control.law import Law
-from guardband.control.monitor import Monitor
-from guardband.control.planner import Planner
-from guardband.control.problem import Problem
-from guardband.control.recovery import Recovery
-from guardband.control.suspicion import GATE
-from guardband.control.tracker import BLOCK
-from guardband.model import Array
+from guardband.control.estimate.change_detector import ChangeDetector
+from guardband.control.estimate.dead_time import ahead, regressors_in_transit
+from guardband.control.estimate.estimator import Sensed
+from guardband.control.law import Command
+from guardband.control.margins import tube as tubes
+from guardband.control.margins.violation_rate import MarginFeedback
+from guardband.control.plan.following import Follower
+from guardband.control.plan.lattice import theta_at
+from guardband.control.plan.planner import Planner, Start
+from guardband.control.plan.schedule import Schedule
+from guardband.control.state import Memory, Plan, Runs, Solution, State, put, take
+from guardband.design.aim import Aim
+from guardband.design.linearisation import linearise
+from guardband.design.offline import Design
+from guardband.model import Array, Counts, Flags
+from guardband.model.linear import times
+
+# The memory that the matrices of other linearisations may take, in numbers.
+_KEPT_NUMBERS = 20_000_000
 
 
-class DefaultLaw(Law):
-    def __init__(self, goal: Goal, estimator: Estimator) -> None:
-        super().__init__(goal, estimator)
-        if goal.limits.groups:
-            share_along_the_way(goal)
-        self.schedule, self.uncertainty = Schedule(goal), Uncertainty(goal)
-        self.monitor = Monitor(goal, estimator)
-        self._aim(None)
+class DefaultLaw:
+    """Splits the estimate into μ and e, works out the margins, and plans μ."""
 
-    def _aim(self, planner: Planner | None, tick: int = 0) -> None:
-        schedule, spread = self.schedule, self.goal.spread
-        if not schedule.move_to(tick):
-            return
-        h = schedule.h
-        if planner is None or not np.array_equal(h, self._h):
-            self._h: Array = h
-            self.planner = Planner(Problem(self.goal, h[1:]))
-            self._recovery = Recovery(self.goal, self.planner.problem)
-            self.uncertainty.watch(h)
-            # The next step's h μ is h times the expected estimate, less the limit's own copy of e.
-            self._next_noise = spread.lift(h[1]) @ spread.closed
-        self.planner.problem.set_limits(schedule.g[1:], schedule.excess[1:])
-        self.monitor.watch(schedule.now)
-        self.bounds_stale = True
+    def __init__(self, design: Design, aim: Aim) -> None:
+        self._design, self._detector = design, ChangeDetector(design)
+        self._feedback, self._follower = MarginFeedback(design), Follower(design)
+        self._shift = design.grid.interpolation(np.array(design.grid.times) + 1.0)
+        size = len(self._shift) * (design.model.n + design.model.m + len(design.owners))
+        self._planners = lru_cache(max(2, _KEPT_NUMBERS // (4 * size**2)))(self._build_planner)
+        self.aim_at(aim)
+        self._bounds = self._schedule.at(0)
+        self._planner(np.zeros(design.parameters.terms, np.int64))
 
-    def reset(self, state: Array) -> None:
-        self.monitor.reset(state)
-        self.uncertainty.reset()
-        self.infeasible = np.zeros(state.shape[1], bool)
-        self.active: NDArray[np.intp] | None = None
-        self.gusty = False
-        self._extra: Array | None = None  # the last step's feedback beyond the usual gain
-        # The runs in which μ has been knocked off its plan, and is not yet back on a sane one.
-        self._shaken = self.infeasible.copy()
+    def aim_at(self, aim: Aim) -> None:
+        self._aim, self._schedule = aim, Schedule(self._design, aim)
 
-    def prepare(self, state: Array, tick: int) -> None:
-        if self.monitor.filled == BLOCK:
-            self.events += self.monitor.review(state, self.estimator.suspicion.jumped_lately(tick))
-        self._aim(self.planner, tick)
+    def first(self, runs: int) -> Memory:
+        design = self._design
+        path = np.zeros((runs, len(self._shift), design.model.n + design.model.m))
+        per_limit, flags = np.zeros((runs, 4, len(design.owners))), np.zeros((5, runs), bool)
+        plan = Plan(np.zeros((runs, design.parameters.terms), np.int64), flags[0], flags[1])
+        u = np.zeros((runs, design.model.m))
+        solution = Solution(path, u, per_limit[:, 0], per_limit[:, 1:], *flags[2:])
+        return Memory(self._feedback.first(runs), tubes.first(design, runs), plan, solution)
 
-    def follow(self, state: Array, correction: Array, runs: Any = slice(None)) -> None:
-        """Move e on under the feedback and add the filter's correction; μ is what remains."""
-        layout, spread, model = self.layout, self.goal.spread, self.goal.design.model
-        error = spread.closed @ state[layout.error] + spread.carry @ correction
-        if self._extra is not None:
-            error[: model.n + model.m] += model.B_held @ self._extra[:, runs]
-        state[layout.error] = error
-        ahead = self.estimator.ahead @ state if model.delay else state[layout.estimate]
-        state[layout.mean] = ahead - error[: model.n]
+    def replan(self, state: State) -> None:
+        state.law.plan.still[:] = False
 
-    def absorb(self, state: Array, update: Update, anchor: bool) -> None:
-        self._shaken |= self.estimator.suspicion.groping
-        if self.estimator.suspicion.jumped:
-            self.monitor.disregard_block()
-            self.events.append("the readings jumped: finding the state afresh")
-        if anchor or self.estimator.suspicion.groping:
-            state[self.layout.error] = update.correction[:] = update.innovation[:] = 0
-            self._extra = None
-            self.uncertainty.reset()
-        else:
-            self.uncertainty.advance(update, self.estimator)
-        wild = np.abs(update.innovation) > GATE * state[self.layout.noise_scale]
-        noise = self._without_gusts(state, update, wild) if wild.any() else update.correction
-        self.gusty, was_gusty = noise is not update.correction, self.gusty
-        if self.gusty and not was_gusty:
-            name = self.goal.scenario.outputs[int(wild.any(1).argmax())]
-            self.events.append(f"{name} moved far more than noise explains: planning from there")
-        self.follow(state, noise)
-        if self.bounds_stale or not self.uncertainty.steady:
-            self._set_bounds(self.uncertainty.sigma(self.estimator))
+    def follow(self, state: State, sensed: Sensed) -> None:
+        design, memory, inputs = self._design, state.law, state.sensing.inputs
+        transition = design.parameters.transition(design.model, state.learned.theta)
+        x = ahead(transition, state.estimate.x, inputs[:, 1:])
+        memory.tube = tubes.advanced(design, memory.tube, transition, x, sensed)
+        memory.solution.path = self._shift @ memory.solution.path
+        if sensed.anchor.any():
+            memory.plan.still &= ~sensed.anchor
+            memory.tube = tubes.shrunk(memory.tube, np.where(sensed.anchor, 0, 1))
+            memory.solution.path[sensed.anchor] = np.hstack([x, inputs[:, -1]])[sensed.anchor, None]
+        if sensed.alarm:
+            memory.plan.recovering |= sensed.alarm.jump | sensed.alarm.change
+        self._feedback.watch_for_quantiser(memory.adaptation, sensed)
 
-    def _without_gusts(self, state: Array, update: Update, wild: NDArray[np.bool_]) -> Array:
-        """The correction less its improbable parts, where those are large enough to matter."""
-        runs = np.flatnonzero(wild.any(0))
-        trial = state[:, runs]
-        self.follow(trial, update.correction[:, runs], runs)
-        runs = runs[self.monitor.easing.too_large(trial)]
-        if not len(runs):
-            return update.correction
-        noise = update.correction.copy()
-        noise[:, runs] = self.goal.design.filter.kick @ (update.innovation * ~wild)[:, runs]
-        self._shaken[runs] = True
-        return noise
+    def decide(self, state: State, margins: Array, low: Array, high: Array) -> Command:
+        memory, outside = state.law, np.zeros(len(margins), bool)
+        self._bounds = bounds = self._schedule.at(state.tick)
+        noise = self._detector.noise(state.learned.noise_level)
+        wanted = self._feedback.wanted(memory.adaptation, self._aim, bounds.now, noise)
+        memory.plan.still &= bounds.constant
+        for group in self._groups(state, self._follower.follow(state, margins, low, high)):
+            widening = self._feedback.widening(memory.adaptation, wanted, group)
+            scale = np.sqrt(noise[group].max(1))
+            outside[group] = self._plan(state, group, widening, scale, margins[group])
 
-    def _set_bounds(self, sigma: Array) -> None:
-        problem, schedule = self.planner.problem, self.schedule
-        backoff = (schedule.z * sigma)[1:]
-        problem.set_backoffs(backoff)
-        self._backoff, self.bounds_stale = (backoff[0] + problem.floor[0])[:, None], False
+        found, tube = memory.solution, memory.tube
+        excused = outside | found.gentle | state.sensing.blind
+        self._feedback.count(
+            memory.adaptation, self._aim, bounds.now, margins, found.backoff, excused
+        )
+        branch = np.where(found.infeasible | outside, Branch.INFEASIBLE, found.constrained)
+        mean = tube.ahead - tube.e[:, 0, : self._design.model.n]
+        return Command(found.u, mean, found.psi.copy(), found.backoff.copy(), branch, outside)
 
-    def _settle_if_clear(self, planned: Array) -> None:
-        """Following Σ as it grows is slow work, and buys nothing once no limit is in the way."""
-        self._set_bounds(self.uncertainty.steady_sigma)
-        if (self.planner.problem.slack @ planned).min(initial=0) >= 0:
-            self.uncertainty.settle()
-        else:
-            self._set_bounds(self.uncertainty.sigma(self.estimator))
+    def _groups(self, state: State, due: Flags) -> list[Runs]:
+        """The runs that are due a plan, by the matrices that they share from now on."""
+        cells, theta = state.law.plan.cell, state.learned.theta
+        groups, any_moved = _alike(cells, due), False
+        for group in groups:
+            lattice = self._planner(cells[group][0]).lattice
+            if (moved := lattice.moved(cells[group], theta[group])) is not None:
+                cells[group], any_moved = moved, True
+        return _alike(cells, due) if any_moved else groups
 
-    def decide(self, state: Array, update: Update, tick: int) -> Array:
-        planned = state[self.layout.planned]
-        if tick % 4 == 0 and not self.uncertainty.steady and self.uncertainty.bounded:
-            self._settle_if_clear(planned)
-        solution = self.planner.solve(planned)
-        self._shaken |= solution.infeasible
-        if self._shaken.any():
-            runs = np.flatnonzero(self._shaken)
-            u, gentle = self._recovery.plan(planned[:, runs], solution.failed[runs])
-            solution.u[:, runs[gentle]], self._shaken[runs] = u[:, gentle], gentle
-            solution.infeasible |= self._shaken
-        self.infeasible, self.active = solution.infeasible, solution.active
-        covariance = None if self.uncertainty.steady else self.uncertainty.covariance
-        self.monitor.record(state, update, self.infeasible, covariance)
-        bands = self.monitor.bands
-        self._extra = bands.extra_input(state[self.layout.error]) if bands.level.any() else None
-        return solution.u if self._extra is None else solution.u + self._extra
+    def _plan(
+        self, state: State, runs: Runs, widening: Array, scale: Array, margins: Array
+    ) -> Flags:
+        """For runs that share their matrices. Gives those that are plainly outside a limit."""
+        memory, inputs, theta = state.law, state.sensing.inputs[runs], state.learned.theta[runs]
+        planner, tube = self._planner(memory.plan.cell[runs][0]), take(memory.tube, runs)
+        tube.gains = planner.lattice.gains(theta)
+        unknown = planner.margins.uncertainty(
+            tube, state.estimate, state.learned, runs, widening, scale
+        )
+        # What is no longer noise goes to μ, or the plan would push on, believing μ to be safe.
+        wild, outside = planner.margins.surprises(tube, unknown, margins)
+        kept = np.where(wild | outside, 0, planner.bands.share_of_e(unknown, self._bounds))
+        if kept.min() < 1:
+            tube, unknown.from_e = tubes.shrunk(tube, kept), unknown.from_e * kept[:, None] ** 2
+        memory.tube = put(memory.tube, runs, tube)
 
-    @property
-    def ordinary(self) -> bool:
-        """The last step was linear in the state, and the next may well be too."""
-        calm = self.estimator.calm and self.uncertainty.steady and not self.gusty
-        return calm and not self.infeasible[0] and self._extra is None
+        path = memory.solution.path[runs]
+        path[:, 0] = np.concatenate([tube.ahead, inputs[:, -1]], axis=1) - tube.e[:, 0]
+        start = Start(
+            path,
+            theta,
+            tube.e,
+            times(tube.gains[:, 0], tube.e[:, 0]),
+            regressors_in_transit(
+                self._design.parameters, state.estimate.x[runs], tube.ahead, inputs[:, 1:]
+            ),
+            memory.plan.recovering[runs] | wild | outside,
+        )
+        found = planner.plan(start, unknown, self._bounds, self._aim.goal.setpoints)
+        memory.solution = put(memory.solution, runs, found)
+        memory.plan.recovering[runs] = found.gentle
+        memory.plan.still[runs] = self._follower.stands_still(found) & (kept == 1)
+        return outside
 
-    def branch(self) -> Branch:
-        if self.infeasible[0]:
-            return Branch.INFEASIBLE
-        return Branch.FREE if self.active is None or not len(self.active) else Branch.CONSTRAINED
+    def _planner(self, cell: Counts) -> Planner:
+        return self._planners(cell.tobytes(), self._bounds.shape)
 
-    def margin(self, state: Array, u: Array, tick: int) -> tuple[Array, Array]:
-        layout, design = self.layout, self.goal.design
-        model, one = design.model, state[layout.one]
-        error, h = state[layout.error], self.schedule.h[1]
-        held = np.concatenate([state[layout.mean] + error[: model.n], state[layout.last_input]])
-        expected = model.A_held[: model.n] @ held + model.B @ u
-        expected += model.offset[:, None] * one + design.filter.bias_push @ state[layout.bias]
-        backoff = self._backoff * one + state[layout.widening]
-        mean = h @ expected - self._next_noise @ error
-        return mean - self.schedule.g[1, :, None] * one - backoff, backoff
+    def _build_planner(self, cell: bytes, shape: bytes) -> Planner:
+        """`shape` stands for the h of the bounds now in force."""
+        theta = theta_at(self._design, np.frombuffer(cell, np.int64))
+        return Planner(self._design, linearise(self._design, theta), self._bounds.h)
 
-    def snapshot(self) -> dict[str, Any]:
-        parts = {"monitor": self.monitor.snapshot(), "uncertainty": self.uncertainty.snapshot()}
-        return {"gusty": self.gusty, "shaken": self._shaken, "extra": self._extra, **parts}
 
-    def restore(self, state: Array, saved: dict[str, Any]) -> None:
-        self.monitor.restore(saved["monitor"])
-        self.monitor.set_reserve(state)  # the set points may have changed since
-        self.uncertainty.restore(saved["uncertainty"])
-        self._shaken[:] = saved["shaken"]
-        self._extra = None if saved["extra"] is None else np.array(saved["extra"], float)
-        self.gusty, self.bounds_stale = saved["gusty"], True
+def _alike(cells: Counts, due: Flags) -> list[Runs]:
+    runs = np.flatnonzero(due)
+    if not len(runs):
+        return []
+    if (cells[runs] == cells[runs[0]]).all():
+        return [slice(None) if len(runs) == len(due) else runs]
+    index = np.unique(cells[runs], axis=0, return_inverse=True)[1].ravel()
+    return [runs[index == each] for each in range(index.max() + 1)]

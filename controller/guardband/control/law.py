@@ -1,50 +1,43 @@
-"""What the step loop needs of a linear law."""
+"""What the step needs of a law."""
 
-from abc import ABC, abstractmethod
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from guardband.control.decision import Branch
-from guardband.control.estimator import Estimator, Update
-from guardband.control.goal import Goal
-from guardband.model import Array
+from guardband.control.estimate.estimator import Sensed
+from guardband.control.state import State
+from guardband.design.aim import Aim
+from guardband.model import Array, Flags
 
 
-class Law(ABC):
-    """Arrays are [signal, run]. Branch and events are those of the first run."""
+@dataclass(slots=True)
+class Command:
+    """A law's answer for each run. The step holds `u` within the input's limits."""
 
-    infeasible: NDArray[np.bool_]
+    u: Array
+    mean: Array
+    psi: Array
+    backoff: Array  # [cause, limit]: the noise, the parameters, and the feedback on the margin
+    branch: NDArray[np.intp]
+    outside: Flags  # further outside a limit than noise explains
 
-    def __init__(self, goal: Goal, estimator: Estimator) -> None:
-        self.goal, self.estimator, self.layout = goal, estimator, goal.layout
-        self.events: list[str] = []
 
-    @abstractmethod
-    def reset(self, state: Array) -> None: ...
+class Law(Protocol):
+    """It writes only `state.law`."""
 
-    @abstractmethod
-    def prepare(self, state: Array, tick: int) -> None:
-        """Called before the tick's reading is taken in."""
+    def first(self, runs: int) -> Any:
+        """Its part of a new state."""
 
-    @abstractmethod
-    def absorb(self, state: Array, update: Update, anchor: bool) -> None:
-        """Move μ and Σ on by a tick. `anchor` says that the last estimate was not usable."""
+    def aim_at(self, aim: Aim) -> None:
+        """Take on new set points and limits."""
 
-    @abstractmethod
-    def decide(self, state: Array, update: Update, tick: int) -> Array:
-        """The command, which the caller holds within the input's limits."""
+    def replan(self, state: State) -> None:
+        """Whatever was planned for this state no longer holds."""
 
-    @abstractmethod
-    def branch(self) -> Branch: ...
+    def follow(self, state: State, sensed: Sensed) -> None:
+        """Move on by a tick, after the estimator has."""
 
-    @abstractmethod
-    def margin(self, state: Array, u: Array, tick: int) -> tuple[Array, Array]:
-        """ψ and the back-off, one step ahead under this command."""
-
-    @abstractmethod
-    def snapshot(self) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def restore(self, state: Array, saved: dict[str, Any]) -> None: ...
+    def decide(self, state: State, margins: Array, low: Array, high: Array) -> Command:
+        """`low` and `high` bound this step's command. Runs that are blind may get any."""

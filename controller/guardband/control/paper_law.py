@@ -1,129 +1,116 @@
 """Algorithm 2 of Zhai, Vamvoudakis and Hugues, and their Algorithm 1's plain u = K x."""
 
-from typing import Any
-
 import numpy as np
 
-from guardband.control.decision import Branch
-from guardband.control.estimator import Estimator, Update
-from guardband.control.goal import Goal
-from guardband.control.law import Law
-from guardband.design.linear import variances
-from guardband.model import Array
-from guardband.scenario.arrays import cost_arrays, model_arrays
-from guardband.scenario.checks import MAX_MAGNITUDE
+from guardband.control.estimate.dead_time import ahead
+from guardband.control.estimate.estimator import Sensed
+from guardband.control.law import Command
+from guardband.control.state import OpenLoop, State
+from guardband.design.aim import Aim
+from guardband.design.offline import Design
+from guardband.model import Array, Flags
+from guardband.model.linear import variances
 
 
-class LqrLaw(Law):
+class LqrLaw:
     """Blind to the limits. Its μ is the estimate, so ψ looks one step ahead of that."""
 
-    def __init__(self, goal: Goal, estimator: Estimator) -> None:
-        super().__init__(goal, estimator)
-        self._model = goal.design.model
-        self._rest = goal.reference[:, None]
+    def __init__(self, design: Design, aim: Aim) -> None:
+        self._design, self._model, self._aim = design, design.model, aim
+        self._carry = design.noise.carry[: design.model.n]
 
-    def reset(self, state: Array) -> None:
-        self.infeasible = np.zeros(state.shape[1], bool)
-        self._covariance = np.zeros_like(self._model.W)
+    def aim_at(self, aim: Aim) -> None:
+        self._aim = aim
 
-    def prepare(self, state: Array, tick: int) -> None:
-        """Nothing comes before the reading."""
+    def first(self, runs: int) -> OpenLoop:
+        n = self._model.n
+        return OpenLoop(np.zeros((runs, n)), np.zeros((1, n, n)), np.zeros(runs, bool))
 
-    def absorb(self, state: Array, update: Update, anchor: bool) -> None:
-        noise = self.goal.design.noise
-        carry = noise.carry[: self._model.n]
-        state[self.layout.mean] = self.estimator.ahead @ state
-        self._covariance = carry @ self.estimator.P @ carry.T + noise.in_transit
+    def replan(self, state: State) -> None:
+        """It plans nothing."""
 
-    def _departure(self, state: Array) -> Array:
-        held = np.concatenate([self.estimator.ahead @ state, state[self.layout.last_input]])
-        return held - self._rest
+    def _ahead(self, state: State) -> Array:
+        return ahead(self._model.transition, state.estimate.x, state.sensing.inputs[:, 1:])
 
-    def decide(self, state: Array, update: Update, tick: int) -> Array:
-        return self._rest[self._model.n :] + self.goal.design.lqr.K @ self._departure(state)
+    def follow(self, state: State, sensed: Sensed) -> None:
+        P = state.estimate.P[:1] if state.estimate.steady.all() else state.estimate.P
+        covariance = self._carry @ P @ self._carry.T + self._design.noise.in_transit
+        state.law = OpenLoop(self._ahead(state), covariance, state.law.begun)
 
-    def branch(self) -> Branch:
-        return Branch.FREE
-
-    def _next(self, state: Array, u: Array, last_input: Array) -> tuple[Array, Array]:
+    def _next(self, now: OpenLoop, u: Array, last_input: Array) -> tuple[Array, Array]:
         """μ and Σ a step later: the paper's equations 10 and 11."""
         model = self._model
-        mean = model.A @ state[self.layout.mean] + model.B @ u + model.B_late @ last_input
-        return mean + model.offset[:, None], model.A @ self._covariance @ model.A.T + model.W
+        mean = now.mean @ model.A.T + u @ model.B.T + last_input @ model.B_late.T + model.offset
+        return mean, model.A @ now.covariance @ model.A.T + model.W
 
-    def _stage(self, tick: int) -> int:
-        return int(self.goal.limits.stage(tick + self._model.delay + 1))
+    def _margin(self, state: State, u: Array) -> tuple[Array, Array, Array]:
+        """h, ψ and the back-off, one step ahead under this command."""
+        limits = self._aim.goal.limits
+        stage = limits.stage(state.tick + self._model.delay + 1)
+        mean, covariance = self._next(state.law, u, state.sensing.inputs[:, -1])
+        backoff = self._aim.z[stage] * np.sqrt(variances(limits.h[stage], covariance))
+        return limits.h[stage], mean @ limits.h[stage].T - limits.g[stage] - backoff, backoff
 
-    def margin(self, state: Array, u: Array, tick: int) -> tuple[Array, Array]:
-        limits, stage = self.goal.limits, self._stage(tick)
-        mean, covariance = self._next(state, u, state[self.layout.last_input])
-        backoff = (self.goal.z[stage] * np.sqrt(variances(limits.h[stage], covariance)))[:, None]
-        return limits.h[stage] @ mean - limits.g[stage, :, None] - backoff, backoff
+    def _command(self, state: State) -> tuple[Array, Flags]:
+        held, rest = (
+            np.hstack([self._ahead(state), state.sensing.inputs[:, -1]]),
+            self._aim.reference,
+        )
+        return rest[self._model.n :] + (held - rest) @ self._design.lqr.K.T, np.zeros(
+            len(held), bool
+        )
 
-    def snapshot(self) -> dict[str, Any]:
-        return {"covariance": self._covariance}
-
-    def restore(self, state: Array, saved: dict[str, Any]) -> None:
-        self._covariance = np.array(saved["covariance"], float).reshape(self._covariance.shape)
+    def decide(self, state: State, margins: Array, low: Array, high: Array) -> Command:
+        u, penalised = self._command(state)
+        _, psi, backoff = self._margin(state, np.minimum(np.maximum(u, low), high))
+        by_cause = np.zeros((len(u), 3, psi.shape[1]))
+        by_cause[:, 0] = backoff
+        return Command(
+            u, state.law.mean, psi, by_cause, penalised.astype(np.intp), np.zeros(len(u), bool)
+        )
 
 
 class PaperLaw(LqrLaw):
     """μ and Σ run open loop from the initial distribution. Several limits add their penalties."""
 
-    def __init__(self, goal: Goal, estimator: Estimator) -> None:
-        super().__init__(goal, estimator)
-        model, (_, R, discount) = self._model, cost_arrays(goal.scenario)
-        self._curvature = R + discount * model.B_held.T @ goal.design.lqr.P @ model.B_held
-        self._penalty = goal.scenario.control.penalty or 0.0
-        stated = model_arrays(goal.scenario)
-        self._initial = stated.initial_mean, stated.initial_covariance
-
-    def reset(self, state: Array) -> None:
-        super().reset(state)
-        self._begun = self._penalised = False
-
-    def absorb(self, state: Array, update: Update, anchor: bool) -> None:
-        layout, (mean, covariance) = self.layout, self._initial
-        last = layout.last_input
+    def follow(self, state: State, sensed: Sensed) -> None:
+        was, stated, inputs = state.law, self._model.stated, state.sensing.inputs
         # The paper assumes a stable A. With another, μ and Σ would overflow: start them again.
-        finite = max(np.abs(state[layout.mean]).max(), self._covariance.max()) < MAX_MAGNITUDE
-        if self._begun and finite:
-            before = state[2 * last.start - last.stop : last.start]
-            state[layout.mean], self._covariance = self._next(state, state[last], before)
-            return
-        super().absorb(state, update, anchor)
-        if mean is not None and not self._begun:
-            carry = self.goal.design.noise.carry[: self._model.n]
-            state[layout.mean] += carry @ (mean[:, None] - state[layout.estimate])
-            if covariance is not None:
-                self._covariance += carry @ (covariance - self.estimator.P) @ carry.T
-        self._begun = True
-
-    def decide(self, state: Array, update: Update, tick: int) -> Array:
-        free = super().decide(state, update, tick)
-        psi, _ = self.margin(state, free, tick)
-        broken = psi < 0
-        self._penalised = bool(broken[:, 0].any())
-        if not broken.any():
-            return free
-        # K_c x + u_c of equations 21 and 22, written as a step from K x.
-        reach = self.goal.limits.h[self._stage(tick)] @ self._model.B
-        weights = self._penalty * broken
-        if len(reach) == 1:
-            direction = np.linalg.solve(self._curvature, reach.T)
-            return np.asarray(
-                free - direction * (weights * psi / (1 + weights * (reach @ direction)))
+        size = np.maximum(np.abs(was.mean).max(1), was.covariance.max((1, 2)))
+        going = was.begun & (size < self._design.tuning.largest_number)
+        mean, covariance = self._next(was, inputs[:, -1], inputs[:, -2])
+        if not going.all():
+            super().follow(state, sensed)
+            fresh = state.law
+            if stated.initial_mean is not None and not was.begun.any():
+                fresh.mean = fresh.mean + (stated.initial_mean - state.estimate.x) @ self._carry.T
+                if stated.initial_covariance is not None:
+                    carried = self._carry @ stated.initial_covariance @ self._carry.T
+                    fresh.covariance = (carried + self._design.noise.in_transit)[None]
+            mean = np.where(going[:, None], mean, fresh.mean)
+            covariance = (
+                np.where(going[:, None, None], covariance, fresh.covariance)
+                if going.any()
+                else fresh.covariance
             )
-        curvature = self._curvature + np.einsum("ir,ia,ib->rab", weights, reach, reach)
-        pull = (reach.T @ (weights * psi)).T[:, :, None]
-        return np.asarray(free - np.linalg.solve(curvature, pull)[:, :, 0].T)
+        state.law = OpenLoop(mean, covariance, np.ones(len(mean), bool))
 
-    def branch(self) -> Branch:
-        return Branch.CONSTRAINED if self._penalised else Branch.FREE
-
-    def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {"begun": self._begun}
-
-    def restore(self, state: Array, saved: dict[str, Any]) -> None:
-        super().restore(state, saved)
-        self._begun = saved["begun"]
+    def _command(self, state: State) -> tuple[Array, Flags]:
+        free, _ = super()._command(state)
+        h, psi, _ = self._margin(state, free)
+        broken, model, task = psi < 0, self._model, self._design.task
+        if not broken.any():
+            return free, np.asarray(broken.any(1))
+        # K_c x + u_c of equations 21 and 22, written as a step from K x.
+        curvature = (
+            task.cost.R + task.cost.discount * model.B_held.T @ self._design.lqr.P @ model.B_held
+        )
+        reach, weights = h @ model.B, np.where(broken, task.penalty, 0)
+        if len(reach) == 1:
+            direction = np.linalg.solve(curvature, reach[0])
+            return free - direction * (weights * psi / (1 + weights * (reach @ direction))), broken[
+                :, 0
+            ]
+        curvature = curvature + np.einsum("ri,ia,ib->rab", weights, reach, reach)
+        pull = ((weights * psi) @ reach)[:, :, None]
+        return free - np.linalg.solve(curvature, pull)[:, :, 0], np.asarray(broken.any(1))

@@ -10,7 +10,6 @@ from typing import Any, cast
 import msgspec
 import zmq
 
-from guardband.control.interface import AnyController
 from guardband.daemon.journal import Journal
 from guardband.daemon.keeper import Keeper
 from guardband.daemon.options import Options, Outcome
@@ -19,8 +18,8 @@ from guardband.daemon.overrides import Overrides, take_up
 from guardband.daemon.pace import too_slow
 from guardband.daemon.session import Session
 from guardband.daemon.state_file import Kept, read_state, state_path
-from guardband.daemon.swap import InForce
 from guardband.errors import InputError
+from guardband.interface import AnyController
 from guardband.link.channel import connect
 from guardband.link.client import PlantBusy
 from guardband.link.discovery import listen_as
@@ -53,7 +52,7 @@ def run_daemon(
     say: Say | None = None,
 ) -> Outcome:
     """Run to the end of the duration, or until `stop` is set (by default, by a signal)."""
-    scenario, in_force = controller.scenario, InForce(controller)
+    scenario = controller.scenario
     # A name that was asked for is never varied: orders meant for it would reach another daemon.
     usual = scenario.name + "-shadow" * options.shadow
     names = [options.name] if options.name else [usual, f"{usual}-{os.getpid()}"]
@@ -73,7 +72,7 @@ def run_daemon(
         log = LogWriter(
             options.log,
             controller.scenario,
-            cast(AnyController, in_force),
+            controller,
             rotation=options.rotation,
             purpose=options.purpose,
         )
@@ -83,7 +82,7 @@ def run_daemon(
             journal.event("controller", f"warning: {slow}. Only lock-step can run this")
         for text in news:
             journal.event("state", text)
-        session = Session(in_force, options, journal, overrides, slow)
+        session = Session(controller, options, journal, overrides, slow)
         session.take_up(kept)
         keeper = Keeper(path, session)
         orders = Orders(session, keeper, name)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 
+from numpy.linalg import LinAlgError
+
 from guardband.daemon.keeper import Keeper
 from guardband.daemon.overrides import Key
 from guardband.daemon.session import Session
@@ -75,10 +77,9 @@ class Orders:
             overrides = session.overrides.with_setpoint(order.values)
         else:
             overrides = session.overrides.with_limit(order.name, _bounds(order))
-        take_over = session.in_force.prepare(overrides.in_force, log.header.gains)
 
         def change() -> None:
-            take_over()
+            session.controller.update(overrides.in_force)
             session.overrides = overrides
             log.changed(overrides.in_force)
 
@@ -121,7 +122,7 @@ class Orders:
                 self._session.switch(order)
             elif isinstance(order, Stop):
                 self._session.finish("operator")
-        except (InputError, Declined) as error:
+        except (InputError, Declined, ArithmeticError, LinAlgError) as error:
             return self._settle(order, result, error)
         return self._settle(order, result, None)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 from msgspec.structs import replace
 
-from guardband.control.interface import AnyController
+from guardband.interface import AnyController
 from guardband.scenario.simulation import Simulation
 from guardband_sim import build_plant
 

@@ -1,13 +1,13 @@
 """A test signal in the controller's place, so that a recording has the daemon's every guard."""
 
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from guardband.control.decision import Branch
+from guardband.control.decision import Branch, Decision, Event, EventKind
 from guardband.daemon.loop import Options, Outcome, run_daemon
 from guardband.daemon.record_plan import Plan
 from guardband.model import Array
@@ -19,20 +19,6 @@ from guardband.scenario.hardware import Trip
 # share of the way to where it paused.
 _PAUSE, _RESUME = 0.9, 0.8
 _NONE = np.zeros(0)
-
-
-@dataclass(frozen=True)
-class Command:
-    """A decision with no model behind it."""
-
-    u: Array
-    estimate: Array
-    mean: Array
-    branch: Branch
-    saturated: bool
-    fault: bool
-    events: tuple[str, ...]
-    margins = psi = backoff = _NONE
 
 
 def _output_limits(scenario: Scenario) -> Array:
@@ -55,6 +41,8 @@ class Experiment:
 
     def __init__(self, scenario: Scenario, plan: Plan, stop: threading.Event) -> None:
         self.limit_names: list[str] = []
+        self.parameter_names: list[str] = []
+        self.law_version = 1
         self.failure: str | None = None
         self.paused_ticks = 0
         self._plan, self._stop = plan, stop
@@ -69,7 +57,7 @@ class Experiment:
 
     def update(self, scenario: Scenario) -> None:
         self.scenario = scenario
-        self._largest_move = input_bounds(scenario)[2]
+        self._largest_move = input_bounds(scenario).max_step
         trips = [scenario.trip.get(name, Trip()) for name in scenario.outputs]
         self._trips = np.array([[t.min, t.max] for t in trips], float).T
         self._limits = _output_limits(scenario)
@@ -81,7 +69,7 @@ class Experiment:
         *,
         missed: int = 0,
         age: ArrayLike | None = None,
-    ) -> Command:
+    ) -> Decision:
         readings = np.asarray(y, float)
         fresh = np.isfinite(readings)
         self._tick += 1 + missed
@@ -91,9 +79,10 @@ class Experiment:
         self._check_trips()
         blind = np.isnan(self._last) | (self._silent > self.scenario.sensor_timeout_s)
         was, self._pause = self._pause, self.failure or self._reason_to_pause(blind)
-        events: tuple[str, ...] = ()
+        events: tuple[Event, ...] = ()
         if (was is None) != (self._pause is None):
-            events = (f"test paused: {self._pause}" if self._pause else "test resumed",)
+            text = f"test paused: {self._pause}" if self._pause else "test resumed"
+            events = (Event(EventKind.TEST, text),)
         self.paused_ticks += self._pause is not None
         wanted = self._safe if self._pause else self._plan.at(self._tick)
         before = self._u if applied is None else np.asarray(applied, float)
@@ -103,8 +92,19 @@ class Experiment:
         self._u = np.clip(wanted, before - move, before + move)
         branch = Branch.SAFE if at_once else Branch.FREE
         limited = bool((self._u != wanted).any())
-        return Command(
-            self._u, self._no_state, self._no_state, branch, limited, not fresh.all(), events
+        return Decision(
+            u=self._u,
+            margins=_NONE,
+            psi=_NONE,
+            backoff_noise=_NONE,
+            backoff_parameters=_NONE,
+            backoff_adaptive=_NONE,
+            estimate=self._no_state,
+            mean=self._no_state,
+            branch=branch,
+            saturated=limited,
+            fault=not fresh.all(),
+            events=events,
         )
 
     def _check_trips(self) -> None:

@@ -3,10 +3,10 @@
 import math
 import time
 
-from guardband.control.interface import AnyController
 from guardband.daemon.modes import Modes
 from guardband.daemon.state_file import LawState
 from guardband.errors import InputError
+from guardband.interface import AnyController
 from guardband.wire.messages import Sample
 
 # After a longer absence, an input that was set by hand may no longer suit the plant.

@@ -7,16 +7,15 @@ from msgspec.structs import replace
 from numpy.linalg import LinAlgError
 
 from guardband.control.decision import Branch, Decision
-from guardband.control.interface import AnyController
 from guardband.daemon.journal import Journal
 from guardband.daemon.modes import Modes
 from guardband.daemon.options import Options
 from guardband.daemon.overrides import Overrides
 from guardband.daemon.resume import resume_law, resume_manual, ticks_since
 from guardband.daemon.state_file import Kept, LawState, Standing
-from guardband.daemon.swap import InForce
 from guardband.daemon.tally import Tally
 from guardband.errors import InputError
+from guardband.interface import AnyController
 from guardband.link.client import Done, PlantClient
 from guardband.link.endpoints import plant_endpoint
 from guardband.link.guard import InputLimits
@@ -39,13 +38,13 @@ class Session:
 
     def __init__(
         self,
-        in_force: InForce,
+        controller: AnyController,
         options: Options,
         journal: Journal,
         overrides: Overrides,
         too_slow: str | None,
     ) -> None:
-        self.in_force, self.options, self.journal = in_force, options, journal
+        self.controller, self.options, self.journal = controller, options, journal
         self.overrides, self._too_slow = overrides, too_slow
         self.ending: str | None = None
         self.failure: str | None = None
@@ -96,10 +95,6 @@ class Session:
         stepped_at = time.time() - (clock() - self._stepped_at)
         snapshot = self.controller.snapshot()
         return LawState(snapshot, self._hardware, last.boot, last.tick, stepped_at)
-
-    @property
-    def controller(self) -> AnyController:
-        return self.in_force.controller
 
     @property
     def mode(self) -> str:

@@ -10,29 +10,29 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
-from guardband.design.discrete import DiscreteModel
 from guardband.design.policy_iteration import Lqr, NoStableGainError, policy_iteration
 from guardband.design.shares import share_risk
-from guardband.design.spread import Noise, Spread, opposed_pairs, quantile
-from guardband.design.steady import Rest, RestingProblem
+from guardband.design.spread import Noise, Spread, quantile
+from guardband.design.steady import Rest, RestingProblem, reference
+from guardband.design.tuning import Tuning
 from guardband.model import Array
-from guardband.scenario import Scenario
-from guardband.scenario.arrays import cost_arrays, input_bounds
-from guardband.scenario.limits import Limits, scenario_limits
+from guardband.model.plant import Model
+from guardband.model.problem import Cost, Limits, Task
 
 _ROUNDS = 60
-_WIDER_NOISES = (1.3, 1.7, 2.3, 3.0, 4.0)
 # The search runs over each extra weight's share of the plain LQR cost, within these bounds.
 _LEAST, _MOST = np.log(1e-4), np.log(1e8)
 
 
-def input_sigmas(limits: Limits) -> float:
+def input_sigmas(limits: Limits, tuning: Tuning) -> float:
     """How many standard deviations of each input are kept free for feedback."""
-    return max(2.0, float(quantile(limits.risk.min(initial=0.5))) + 0.35)
+    least, more = tuning.reserve_sigmas
+    return max(least, float(quantile(limits.risk.min(initial=0.5))) + more)
 
 
 @dataclass(frozen=True)
 class _Trial:
+    extra: Array
     gain: Array
     spread: Spread
     wanted: Array  # the extra weight on each limit at which this gain would be the best
@@ -43,89 +43,71 @@ class _Trial:
 
 class _Search:
     def __init__(
-        self, scenario: Scenario, model: DiscreteModel, noise: Noise, limits: Limits, prices: Array
+        self, model: Model, task: Task, noise: Noise, prices: Array, tuning: Tuning
     ) -> None:
-        self.model, self.noise, self.limits, self.h = model, noise, limits, limits.h[-1]
-        self.Q, self.R, _ = cost_arrays(scenario)
-        self.resting = RestingProblem(scenario, model, self.h, limits.g[-1])
-        self.low, self.high, self.max_step = input_bounds(scenario)
-        self.prices = prices
+        self.model, self.noise, self.prices, self.tuning = model, noise, prices, tuning
+        self.limits, self.inputs = task.goal.limits, task.inputs
+        self.h, self.g = self.limits.h[-1], self.limits.g[-1]
+        self.weight, self.reference = block_diag(task.cost.Q, task.cost.R), reference(model, task)
+        self.resting = RestingProblem(model, task.cost, task.inputs, self.h)
 
-    def assess(self, gain: Array) -> _Trial:
-        n, spread = self.model.n, Spread.of(self.model, self.noise, [gain])
-        sigma = spread.sigma(self.h) + 1e-150
+    def rest(self, backoff: Array) -> Rest:
+        return self.resting.solve(self.reference, self.g + backoff)
+
+    def assess(self, extra: Array, gain: Array) -> _Trial:
+        n, spread = self.model.n, Spread.of(self.model, self.noise, gain)
+        sigma, kept = spread.sigma(self.h) + 1e-150, self.tuning.least_risk_share
         ceiling = share_risk(
-            self.limits, sigma, lambda each: self.resting.solve(each).prices + self.prices
+            self.limits, sigma, lambda each: self.rest(each).prices + self.prices, kept
         )
         z = quantile(np.minimum(self.limits.risk[-1], ceiling))
-        rest = self.resting.solve(z * sigma)
-        weight, offset = block_diag(self.Q, self.R), rest.point - self.resting.reference
-        shortfall = z * sigma + self.limits.g[-1] - self.h @ rest.point[:n]
+        rest = self.rest(z * sigma)
+        shortfall = z * sigma + self.g - self.h @ rest.point[:n]
         broken = np.maximum(shortfall / sigma - 1e-3, 0)
         wanted = np.where(broken > 0, np.inf, (rest.prices + self.prices) * z / (2 * sigma))
-        crowding = input_sigmas(self.limits) * np.concatenate(
-            [spread.input / self._room(rest, spread), spread.input_step / self.max_step]
+        crowding = input_sigmas(self.limits, self.tuning) * np.concatenate(
+            [spread.input / self._room(rest, spread), spread.input_step / self.inputs.max_step]
         )
-        cost = offset @ weight @ offset + (weight * spread.covariance).sum()
+        offset = rest.point - self.reference
+        cost = offset @ self.weight @ offset + (self.weight * spread.covariance).sum()
         cost += self.prices @ (z * sigma)
         excess = broken.sum() + np.maximum(crowding - 1.02, 0).sum()
-        return _Trial(gain, spread, wanted, crowding, float(excess), float(cost))
+        return _Trial(extra, gain, spread, wanted, crowding, float(excess), float(cost))
 
     def _room(self, rest: Rest, spread: Spread) -> Array:
         """How far each input can move from rest; one resting on its limit still gets a little."""
-        u, span = rest.point[self.model.n :], self.high - self.low
-        least = np.where(np.isfinite(span), 0.02 * span, spread.input) + 1e-150
-        return np.asarray(np.maximum(np.minimum(self.high - u, u - self.low), least))
-
-    def gain(self, extra: Array, first_gain: Array) -> Array:
-        """The undiscounted LQR gain with these extra weights on limits, inputs and input steps."""
-        model, n = self.model, self.model.n
-        on_limit, on_input, on_step = np.split(extra, [len(self.h), len(self.h) + model.m])
-        R = self.R + np.diag(on_input + on_step)
-        # The weight on u - (last u) has a cross term, which a change of input variable removes.
-        carried = np.pad(np.linalg.solve(R, np.diag(on_step)), ((0, 0), (n, 0)))
-        Q = block_diag(self.Q + self.h.T * on_limit @ self.h, np.diag(on_step))
-        Q = Q - carried.T @ R @ carried
-        A = model.closed_loop(carried)
-        return policy_iteration(A, model.B_held, Q, R, 1.0, first_gain - carried).K + carried
+        u, low, high = rest.point[self.model.n :], self.inputs.low, self.inputs.high
+        least = self.tuning.least_reserve * (high - low)
+        least = np.where(np.isfinite(least), least, spread.input) + 1e-150
+        return np.asarray(np.maximum(np.minimum(high - u, u - low), least))
 
 
-def stiffer_gains(
-    scenario: Scenario, model: DiscreteModel, noise: Noise, lqr: Lqr, gain: Array
-) -> list[Array]:
-    """The best gains for noise so wide that it would fill a band."""
-    limits = scenario_limits(scenario)
-    h, g = limits.h[-1], limits.g[-1]
-    backoff = quantile(limits.risk[-1]) * Spread.of(model, noise, [gain]).sigma(h)
-    size, (first, second) = np.linalg.norm(h, axis=1), opposed_pairs(h)
-    gains = []
-    for width in _WIDER_NOISES:
-        needed = (g + width * backoff) / np.maximum(size, 1e-300)
-        if (needed[first] + needed[second] > 0).any():
-            gains.append(best_feedback(scenario, model, noise.times(width), lqr))
-    return [each for each in gains if each is not None]
+def weighted_gain(model: Model, cost: Cost, h: Array, extra: Array, first_gain: Array) -> Array:
+    """The undiscounted LQR gain with these extra weights on limits, inputs and input steps."""
+    on_limit, on_input, on_step = np.split(extra, [len(h), len(h) + model.m])
+    R = cost.R + np.diag(on_input + on_step)
+    # The weight on u - (last u) has a cross term, which a change of input variable removes.
+    carried = np.pad(np.linalg.solve(R, np.diag(on_step)), ((0, 0), (model.n, 0)))
+    Q = block_diag(cost.Q + h.T * on_limit @ h, np.diag(on_step)) - carried.T @ R @ carried
+    A = model.closed_loop(carried)
+    return policy_iteration(A, model.B_held, Q, R, 1.0, first_gain - carried).K + carried
 
 
-def best_feedback(
-    scenario: Scenario,
-    model: DiscreteModel,
-    noise: Noise,
-    lqr: Lqr,
-    prices: Array | None = None,
+def best_weights(
+    model: Model, task: Task, noise: Noise, lqr: Lqr, prices: Array, tuning: Tuning
 ) -> Array | None:
-    """The best gain on the held state, or None if no limit binds and LQR's is best.
+    """The extra weights of the best gain, or None if no limit binds and LQR's is best.
 
     `prices` adds a stage cost for each unit of each limit's back-off, on top of its price at rest.
     """
-    limits = scenario_limits(scenario)
-    if not limits.names:
+    if not len(prices):
         return None
-    search = _Search(scenario, model, noise, limits, 0 * limits.g[-1] if prices is None else prices)
-    trials = [trial := search.assess(lqr.K)]
+    search = _Search(model, task, noise, prices, tuning)
+    trials = [trial := search.assess(np.zeros(len(prices) + 2 * model.m), lqr.K)]
     if not trial.wanted.any() and trial.crowding.max() <= 1:
         return None
     spread = trial.spread
-    plain = float((block_diag(search.Q, search.R) * spread.covariance).sum())
+    plain = float((search.weight * spread.covariance).sum())
     watched = [spread.sigma(search.h) ** 2, spread.input**2, spread.input_step**2]
     unit = (plain + 1e-150) / (np.concatenate(watched) + 1e-150)
     # Steps grow while their sign holds and halve when it flips, which survives prices that jump.
@@ -138,7 +120,9 @@ def best_feedback(
         level, last_sign = level + moved, sign
         try:
             extra = np.where(level > _LEAST, unit * np.exp(level), 0)
-            trial = search.assess(search.gain(extra, trial.gain))
+            trial = search.assess(
+                extra, weighted_gain(model, task.cost, search.h, extra, trial.gain)
+            )
         except NoStableGainError:
             break
         trials.append(trial)
@@ -148,7 +132,7 @@ def best_feedback(
     best = min((each for each in trials if each.excess <= enough), key=lambda each: each.cost)
     # A gain that is only gentler than LQR's is of use only where a limit binds.
     return (
-        best.gain
+        best.extra
         if best.wanted.any() or (best is not trials[0] and trials[0].wanted.any())
         else None
     )

@@ -1,90 +1,88 @@
-"""The steady Kalman filter, and what a constant push does to it."""
+"""The steady Kalman filter."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from guardband.design.discrete import DiscreteModel
-from guardband.design.linear import power_and_sum, powers
 from guardband.design.policy_iteration import NoStableGainError, policy_iteration
 from guardband.design.regulator import hidden_mode
 from guardband.errors import InputError
 from guardband.model import Array
-from guardband.scenario import Scenario
+from guardband.model.linear import power_and_sum
+from guardband.model.plant import Model
 
 
 @dataclass(frozen=True)
 class Correction:
-    """One measurement update: estimate += gain @ innovation."""
+    """One measurement update: x += kick @ whiten @ innovation. Runs may be a leading axis."""
 
-    gain: Array
     whiten: Array  # makes the innovation's parts independent, of unit variance
+    kick: Array
     P: Array  # the error's covariance afterwards
+
+    @property
+    def gain(self) -> Array:
+        return self.kick @ self.whiten
 
 
 @dataclass(frozen=True)
 class Filter:
+    """The filter for the stated model, once it has settled."""
+
     W: Array  # the model's noises, floored so that no direction is taken as certain
     V: Array
     exact: bool  # every state is measured, without noise
+    prior: Array  # the error's covariance before a reading
     steady: Correction
-    kick: Array  # the steady correction for each unit of whitened innovation
-    added: Array  # the covariance of a steady correction
-    # A bias is counted in whitened innovations. One unit of it stands for:
-    bias_push: Array  # this push on the state at each step,
-    bias_lag: Array  # behind which a filter that ignored it would lag by this much.
-    bias_steps: int  # how long the innovations take to show a new push in full
-    sensor_offset: Array  # where the estimate settles, for each unit of offset in a reading
 
 
-def correction(prior: Array, C: Array, V: Array) -> Correction:
-    spread = C @ prior @ C.T + V
+def whitener(S: Array) -> Array:
+    """The inverse of the Cholesky factor of each covariance in S."""
     # Under a vague prior, rounding could otherwise leave two like sensors with no variance apart.
-    spread += np.diag(1e-12 * np.abs(np.diag(spread)))
-    whiten = np.asarray(np.linalg.inv(np.linalg.cholesky(spread)), float)
-    gain = prior @ C.T @ whiten.T @ whiten
-    kept = np.eye(len(prior)) - gain @ C
-    P = kept @ prior @ kept.T + gain @ V @ gain.T
-    return Correction(gain, whiten, (P + P.T) / 2)
+    S = S * (1 + 1e-12 * np.eye(S.shape[-1]))
+    if S.shape[-1] == 1:
+        return np.asarray(S**-0.5)
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(S)))
 
 
-def design_filter(scenario: Scenario, model: DiscreteModel) -> Filter:
-    A, C, n = model.A, model.C, model.n
-    exact = not model.V.any() and np.array_equal(C, np.eye(n))
+def correction(P: Array, C: Array, V: Array) -> Correction:
+    """In Joseph's form, which keeps P positive."""
+    whiten = whitener(C @ P @ C.mT + V)
+    kick = P @ C.mT @ whiten.mT
+    gain = kick @ whiten
+    kept = np.eye(P.shape[-1]) - gain @ C
+    P = kept @ P @ kept.mT + gain @ V @ gain.mT
+    return Correction(whiten, kick, (P + P.mT) / 2)
+
+
+def design_filter(model: Model) -> Filter:
+    exact = not model.V.any() and np.array_equal(model.C, np.eye(model.n))
     W, V = _floored(model, exact)
     if exact:
-        prior = W
-        steady = Correction(np.eye(n), correction(W, C, V).whiten, np.zeros((n, n)))
-    else:
-        prior = _steady_prior(scenario, A, C, W, V)
-        steady = correction(prior, C, V)
-    kept = np.eye(n) - steady.gain @ C
-    prior_lag = np.linalg.inv(np.eye(n) - A @ kept)
-    # Of the pushes that would explain a bias, take the likeliest if it is shaped like the noise.
-    seen = steady.whiten @ C @ prior_lag
-    push = W @ seen.T @ np.linalg.pinv(seen @ W @ seen.T, rcond=1e-9, hermitian=True)
-    kick = steady.gain @ np.linalg.inv(steady.whiten)
-    lag = kept @ prior_lag @ push
-    times = [0, *(2**power for power in range(15))]
-    unseen = np.abs(seen @ powers(A @ kept, times) @ push).max((1, 2))
-    steps = max((time for time, part in zip(times, unseen, strict=True) if part > 0.3), default=0)
-    followed = np.linalg.solve(np.eye(n) - kept @ A, steady.gain)
-    offset = followed + lag @ steady.whiten @ (np.eye(len(C)) - C @ A @ followed)
-    return Filter(W, V, exact, steady, kick, kick @ kick.T, push, lag, steps, offset)
+        whiten = whitener(W)
+        return Filter(
+            W,
+            V,
+            exact,
+            W,
+            Correction(whiten, np.asarray(np.linalg.inv(whiten), float), np.zeros_like(W)),
+        )
+    prior = _steady_prior(model, W, V)
+    return Filter(W, V, exact, prior, correction(prior, model.C, V))
 
 
-def _steady_prior(scenario: Scenario, A: Array, C: Array, W: Array, V: Array) -> Array:
-    if mode := hidden_mode(A.T, C.T, scenario.model.states):
+def _steady_prior(model: Model, W: Array, V: Array) -> Array:
+    if mode := hidden_mode(model.A.T, model.C.T, model.stated.states):
         raise InputError(f"measurement.C: the state cannot be estimated: no output shows {mode}")
     try:
-        return policy_iteration(A.T, C.T, W, V).P
+        return policy_iteration(model.A.T, model.C.T, W, V).P
     except NoStableGainError:
         raise InputError(
             "measurement.C: the state cannot be estimated: the outputs barely show an unstable mode"
         ) from None
 
 
-def _floored(model: DiscreteModel, exact: bool) -> tuple[Array, Array]:
+def _floored(model: Model, exact: bool) -> tuple[Array, Array]:
     def floor(covariance: Array, instead: Array) -> Array:
         own = np.diag(covariance)
         return np.asarray(covariance + np.diag(np.where(own > 0, 1e-8 * own, instead)))

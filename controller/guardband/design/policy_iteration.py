@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import matrix_balance, solve_discrete_are
 
-from guardband.design.linear import lyapunov, spectral_radius
 from guardband.model import Array
+from guardband.model.linear import lyapunov, spectral_radius
 
 MAX_ITERATIONS = 200
 

@@ -21,6 +21,7 @@ class LeastDistance:
 
     def __init__(self, G: Array, softness: Array) -> None:
         self.G, self.softness = np.ascontiguousarray(G), softness
+        self._urgency = (1 + softness) ** -0.5
         self._start()
 
     def _start(self) -> None:
@@ -47,9 +48,12 @@ class LeastDistance:
 
     def solve_each(self, slacks: Array) -> tuple[Array, NDArray[np.bool_]]:
         """The multipliers for each row of `slacks`, and where the solver failed (they are 0)."""
-        multipliers, lower = np.zeros(slacks.shape), -slacks
-        worst = lower.max(1, initial=0)
-        failed = ~(worst < 1e30)  # on NaN, DAQP would report success
+        multipliers = np.zeros(slacks.shape)
+        worst = -(slacks * self._urgency).min(1, initial=0)
+        failed = ~(worst < 1e100)  # on NaN, DAQP would report success
+        # The solver's tolerance is absolute, so each problem is scaled to its worst row.
+        size = np.where((worst > 0) & ~failed, worst, 1)[:, None]
+        lower = np.maximum(slacks / -size, -1e30)
         for index in ((worst > 0) & ~failed).nonzero()[0].tolist():
             for _ in range(2):
                 self._lower[:] = lower[index]
@@ -65,11 +69,4 @@ class LeastDistance:
                     break
             else:
                 failed[index] = True
-        return -multipliers, failed
-
-    def explicit(self, active: NDArray[np.intp]) -> tuple[Array, Array]:
-        """The matrices from the active rows' slacks to their multipliers, and to c."""
-        # QR, as the normal equations would square a condition number that is already 1e4.
-        Q, R = np.linalg.qr(np.vstack([self.G[active].T, np.diag(np.sqrt(self.softness[active]))]))
-        inverse = np.linalg.inv(R)
-        return -inverse @ inverse.T, -Q[: self.G.shape[1]] @ inverse.T
+        return multipliers * -size, failed

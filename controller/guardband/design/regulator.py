@@ -1,22 +1,21 @@
-"""The scenario's P and K, or the reason why there are none."""
+"""The cost's P and K, or the reason why there are none."""
 
 import numpy as np
 from scipy.linalg import matrix_balance
 
-from guardband.design.discrete import DiscreteModel
-from guardband.design.linear import spectral_radius
 from guardband.design.policy_iteration import Lqr, NoStableGainError, policy_iteration
 from guardband.errors import InputError
 from guardband.model import Array
-from guardband.scenario import Scenario
-from guardband.scenario.arrays import cost_arrays
+from guardband.model.linear import spectral_radius
+from guardband.model.plant import Model
+from guardband.model.problem import Cost
 
 
-def regulator(scenario: Scenario, model: DiscreteModel) -> Lqr:
+def regulator(model: Model, cost: Cost) -> Lqr:
     """P and K for the held state (x, last input)."""
-    Q, R, discount = cost_arrays(scenario)
+    Q, R, discount = cost.Q, cost.R, cost.discount
     _require_definite(R)
-    names = scenario.model.states
+    names = model.stated.states
     if mode := hidden_mode(model.A, np.hstack([model.B, model.B_late]), names):
         raise InputError(f"model.B: the plant cannot be stabilised: no input reaches {mode}")
     if mode := hidden_mode(model.A.T, Q, names, up_to=1 + 1e-7):
@@ -25,7 +24,7 @@ def regulator(scenario: Scenario, model: DiscreteModel) -> Lqr:
             "give it some weight"
         )
     try:
-        lqr = held_lqr(model, Q, R, discount)
+        lqr = held_lqr(model, cost)
     except NoStableGainError:
         raise InputError(
             "model.B: the plant cannot be stabilised in floating point: the inputs barely reach "
@@ -41,7 +40,8 @@ def regulator(scenario: Scenario, model: DiscreteModel) -> Lqr:
     return lqr
 
 
-def held_lqr(model: DiscreteModel, Q: Array, R: Array, discount: float) -> Lqr:
+def held_lqr(model: Model, cost: Cost) -> Lqr:
+    Q, R, discount = cost.Q, cost.R, cost.discount
     if model.B_late.any():
         return policy_iteration(model.A_held, model.B_held, model.held_weight(Q), R, discount)
     lqr = policy_iteration(model.A, model.B, Q, R, discount)

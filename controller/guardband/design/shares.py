@@ -6,17 +6,18 @@ import numpy as np
 
 from guardband.design.spread import quantile
 from guardband.model import Array
-from guardband.scenario.limits import Limits
+from guardband.model.problem import Limits
 
-# A limit that is never approached keeps this much of an even share, in case it is one day.
-_KEPT = 0.05
 _ROUNDS = 12
 
 
-def share_risk(limits: Limits, sigma: Array, prices: Callable[[Array], Array]) -> Array:
+def share_risk(
+    limits: Limits, sigma: Array, prices: Callable[[Array], Array], kept: float
+) -> Array:
     """Each row's ceiling on its risk, chosen so that more risk would save the same in any row.
 
-    `prices` gives the cost of a unit of each row's back-off, at given back-offs.
+    `prices` gives the cost of a unit of each row's back-off, at given back-offs. A row that is
+    never approached has `kept` of an even share, in case it is one day.
     """
     ceiling = np.ones(len(sigma))
     for group in limits.groups:
@@ -30,7 +31,7 @@ def share_risk(limits: Limits, sigma: Array, prices: Callable[[Array], Array]) -
         for group in limits.groups:
             rows = group.rows
             if saving[rows].any():
-                wanted = saving[rows] / saving[rows].sum() * (1 - _KEPT) + _KEPT / len(rows)
+                wanted = saving[rows] / saving[rows].sum() * (1 - kept) + kept / len(rows)
                 wanted = _fill(wanted, own[rows], group.risk)
                 ceiling[rows] += (wanted - ceiling[rows]) / (1 + round_ / 3)
     return ceiling

@@ -9,12 +9,11 @@ from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.linalg import block_diag
 
-from guardband.design.discrete import DiscreteModel
 from guardband.design.kalman import Filter
-from guardband.design.linear import lyapunov, power_and_sum, variances
 from guardband.model import Array
+from guardband.model.linear import lyapunov, power_and_sum, variances
+from guardband.model.plant import Model
 
 
 def quantile(risk: ArrayLike) -> Array:
@@ -33,16 +32,12 @@ class Noise:
     unseen: Array  # that, with the steady estimation error
 
     @classmethod
-    def of(cls, model: DiscreteModel, kalman: Filter) -> "Noise":
+    def of(cls, model: Model, kalman: Filter) -> "Noise":
         ahead, in_transit = power_and_sum(model.A, model.W, model.delay)
         carry = np.pad(ahead, ((0, model.m), (0, 0)))
         unseen = ahead @ kalman.steady.P @ ahead.T + in_transit
-        return cls(carry, carry @ kalman.added @ carry.T, in_transit, unseen)
-
-    def times(self, width: float) -> "Noise":
-        return Noise(
-            self.carry, *(width**2 * each for each in (self.seen, self.in_transit, self.unseen))
-        )
+        kick = carry @ kalman.steady.kick
+        return cls(carry, kick @ kick.T, in_transit, unseen)
 
 
 def opposed_pairs(h: Array) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -54,46 +49,22 @@ def opposed_pairs(h: Array) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
 
 @dataclass(frozen=True)
 class Spread:
-    """The steady spread of e. With several gains, e stacks one copy for each.
-
-    Any copy is a valid account of the noise, so each limit may be judged by its own.
-    """
+    """The steady spread of e under one gain."""
 
     closed: Array
-    carry: Array  # from the filter's correction to e
     covariance: Array
     unseen: Array
-    owners: Array  # [limit, copy]: 1 for the copy that judges the limit
-    input: Array  # under the first gain, each input's standard deviation,
+    input: Array  # each input's standard deviation,
     input_step: Array  # and that of its change over a step
 
     @classmethod
-    def of(
-        cls, model: DiscreteModel, noise: Noise, gains: list[Array], owner: ArrayLike = 0
-    ) -> "Spread":
-        size, copies = model.n + model.m, len(gains)
-        closed = block_diag(*map(model.closed_loop, gains))
-        covariance = lyapunov(closed, np.tile(noise.seen, (copies, copies)))
-        first, change = covariance[:size, :size], gains[0] - np.eye(size)[model.n :]
-        return cls(
-            closed,
-            np.tile(noise.carry, (copies, 1)),
-            covariance,
-            noise.unseen,
-            np.eye(copies)[np.atleast_1d(owner)],
-            np.sqrt(variances(gains[0], first)),
-            np.sqrt(variances(change, first)),
-        )
-
-    def lift(self, h: Array) -> Array:
-        """Rows [..., limit, state] as rows on e."""
-        held = np.zeros((*h.shape[:-1], len(self.closed) // self.owners.shape[1]))
-        held[..., : h.shape[-1]] = h
-        lifted = self.owners[:, :, None] * held[..., None, :]
-        return lifted.reshape(*h.shape[:-1], len(self.closed))
-
-    def in_every_copy(self, held: Array) -> Array:
-        return np.tile(held, (self.owners.shape[1], 1))
+    def of(cls, model: Model, noise: Noise, gain: Array) -> "Spread":
+        closed = model.closed_loop(gain)
+        covariance = lyapunov(closed, noise.seen)
+        change = gain - np.eye(len(closed))[model.n :]
+        inputs, steps = (np.sqrt(variances(rows, covariance)) for rows in (gain, change))
+        return cls(closed, covariance, noise.unseen, inputs, steps)
 
     def sigma(self, h: Array) -> Array:
-        return np.sqrt(variances(self.lift(h), self.covariance) + variances(h, self.unseen))
+        n = len(self.unseen)
+        return np.sqrt(variances(h, self.covariance[:n, :n] + self.unseen))

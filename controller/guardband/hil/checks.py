@@ -6,10 +6,11 @@ import numpy as np
 
 from guardband.confidence import TOLERANCE, Rate, RunningRates, binomial_rate, verdict_of
 from guardband.model import Array
+from guardband.model.problem import Group
 from guardband.policy.runner import Ledger
 from guardband.runlog.arrays import Steps
 from guardband.scenario import Scenario
-from guardband.scenario.limits import Group, scenario_limits
+from guardband.scenario.limits import scenario_limits
 from guardband.verify.budget import BrokenBudgets
 
 

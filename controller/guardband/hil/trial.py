@@ -7,10 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
-from guardband.control.interface import AnyController
 from guardband.hil import checks
 from guardband.hil.checks import Check
 from guardband.hil.stand import Stand
+from guardband.interface import AnyController
 from guardband.runlog.arrays import load_log
 from guardband.verify.budget import run_events
 

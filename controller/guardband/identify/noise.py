@@ -12,9 +12,9 @@ from scipy.linalg import block_diag, expm, solve_discrete_are
 from scipy.optimize import nnls
 from scipy.signal.windows import tukey
 
-from guardband.design.linear import power_and_sum
 from guardband.identify.lags import run_states
 from guardband.model import Array
+from guardband.model.linear import power_and_sum
 
 _BANDS = 300
 _DRIFTS_TRIED = 12

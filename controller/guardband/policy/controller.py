@@ -1,14 +1,13 @@
 """The controller that runs a learned policy. It needs no solver, and so no numba."""
 
 import zlib
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from guardband.control.decision import Branch
+from guardband.control.decision import Branch, Decision, Event, EventKind
 from guardband.errors import InputError
 from guardband.model import Array
 from guardband.policy.file import Policy, policy_from_dict, policy_to_dict
@@ -18,22 +17,6 @@ from guardband.scenario.checks import MAX_MAGNITUDE
 
 # How far a whole number of ticks may be from the policy's step, as a share of it.
 STEP_TOLERANCE = 0.01
-
-
-@dataclass(frozen=True, eq=False)
-class PolicyDecision:
-    """Each margin is the budget left in this window."""
-
-    u: Array
-    margins: Array
-    psi: Array
-    backoff: Array
-    estimate: Array
-    mean: Array
-    branch: Branch
-    saturated: bool
-    fault: bool
-    events: tuple[str, ...]
 
 
 def ticks_per_step(scenario: Scenario, policy: Policy) -> int:
@@ -127,9 +110,14 @@ class _Saved(msgspec.Struct):
 
 
 class PolicyController:
+    """Each margin of its decisions is the budget left in this window."""
+
+    law_version = 1
+
     def __init__(self, scenario: Scenario, policy: Policy) -> None:
         _check_fit(scenario, policy)
         self.scenario, self.policy = scenario, policy
+        self.parameter_names: list[str] = []
         self.limit_names = [account.name for account in policy.constraints]
         # With no model to filter through, the estimate is the least state that gives the reading.
         self._state_per_reading = np.linalg.pinv(output_row(scenario)[None])[:, 0]
@@ -149,7 +137,7 @@ class PolicyController:
         *,
         missed: int = 0,
         age: ArrayLike | None = None,
-    ) -> PolicyDecision:
+    ) -> Decision:
         runs, ledger = self._runs, self._runs.runner.ledger
         reading, late = _one("y", y), 0.0 if age is None else _one("age", age)
         if missed < 0:
@@ -161,17 +149,20 @@ class PolicyController:
         u = runs.step(np.array([[reading]]), missed, late)[0]
         blind, estimate = bool(runs.blind[0]), self._state_per_reading * runs.reading[0]
         events = [
-            f"{name}: the budget of this window is spent"
+            Event(EventKind.BUDGET, f"{name}: the budget of this window is spent")
             for name, newly in zip(self.limit_names, ledger.broken > was_broken, strict=True)
             if newly[0]
         ]
         if blind != was_blind and runs.last_step is not None:
-            events.append("no reading: the safe input" if blind else "readings are back")
-        return PolicyDecision(
+            text = "no reading: the safe input" if blind else "readings are back"
+            events.append(Event(EventKind.SENSOR, text))
+        return Decision(
             u=u,
             margins=ledger.left[:, 0],
             psi=ledger.left[:, 0],
-            backoff=np.zeros(len(self.limit_names)),
+            backoff_noise=np.zeros(len(self.limit_names)),
+            backoff_parameters=np.zeros(len(self.limit_names)),
+            backoff_adaptive=np.zeros(len(self.limit_names)),
             estimate=estimate,
             mean=estimate.copy(),
             branch=Branch.SAFE if blind else Branch.FREE,

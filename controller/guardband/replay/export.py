@@ -23,6 +23,11 @@ _SUFFIXES = {
     "margins": ".margin",
     "psi": ".psi",
     "backoff": ".backoff",
+    "backoff_noise": ".backoff_noise",
+    "backoff_parameters": ".backoff_parameters",
+    "backoff_adaptive": ".backoff_adaptive",
+    "parameters": "",
+    "deviations": ".deviation",
 }
 _LEADING = ("time_s", "tick")
 _FLAGS = ("saturated", "fault")
@@ -30,12 +35,14 @@ _TRAILING = ("missed", "late_s", "compute_s", "latency_s")
 
 
 def export_steps(log: Log, file: TextIO, start_s: float, end_s: float) -> None:
-    names = vector_names(log.scenario, log.header.limit_names)
+    names = vector_names(log.scenario, log.header.limit_names, log.header.parameter_names)
     last = [*_FLAGS, *_TRAILING, "branch", "mode"]
     signals = [name + suffix for key, suffix in _SUFFIXES.items() for name in names[key]]
     write_table(file, [*_LEADING, *_distinct(signals, [*_LEADING, *last]), *last], [])
     for block in blocks(log):
-        steps = as_arrays(window(block, start_s, end_s), log.header.limit_names)
+        steps = as_arrays(
+            window(block, start_s, end_s), log.header.limit_names, log.header.parameter_names
+        )
         texts = map(_texts, steps.branch.tolist(), steps.mode.tolist())
         file.writelines(map(",".join, zip(_numbers(steps), texts, strict=False)))
 

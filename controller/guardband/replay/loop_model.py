@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from guardband.design.discrete import discretise
 from guardband.design.kalman import design_filter
-from guardband.design.linear import spectral_radius
 from guardband.design.regulator import regulator
 from guardband.errors import InputError
 from guardband.model import Array
+from guardband.model.linear import spectral_radius
 from guardband.scenario import Scenario
+from guardband.scenario.arrays import cost_arrays
+from guardband.scenario.compile import compile_model
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,9 @@ class LoopModel:
 
 def loop_model(scenario: Scenario) -> LoopModel:
     try:
-        model = discretise(scenario)
-        steady = design_filter(scenario, model).steady
-        loop = model.closed_loop(regulator(scenario, model).K)
+        model = compile_model(scenario)
+        steady = design_filter(model).steady
+        loop = model.closed_loop(regulator(model, cost_arrays(scenario)).K)
     except InputError:
         # A log must open even if this version would refuse to design for its scenario.
         return LoopModel(1.0, np.zeros((0, 0)))

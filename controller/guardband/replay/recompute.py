@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from guardband import __version__
-from guardband.build import build_controller
+from guardband.build import build_controller, law_version
 from guardband.control.decision import Decision
-from guardband.control.interface import AnyController
 from guardband.errors import InputError
+from guardband.interface import AnyController
 from guardband.replay.comparison import FLAG_FIELDS, Comparison, Difference
 from guardband.runlog.arrays import Block, blocks, vector_names, vectors
 from guardband.runlog.reader import Log, logged_scenario
 from guardband.runlog.records import Checkpoint, Reset, Step
 
-DECIDED = ("u", "estimate", "mean", "margins", "psi", "backoff")
+DECIDED = ("u", "estimate", "mean", "margins", "psi", "backoff", "parameters")
 # What a controller may raise on gains or a state that it did not make.
 _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -37,16 +36,24 @@ class Replay:
     version: str
     problems: list[str]
     notes: list[str]
+    # False for a log that another version of the law wrote, whose decisions are not recomputed.
+    compared: bool = True
 
 
 def replay(log: Log) -> Replay:
     """The estimator is fed the inputs that were logged, so rounding cannot build up."""
     require_decisions(log)
+    header = log.header
+    names = vector_names(log.scenario, header.limit_names, header.parameter_names)
+    if header.law_version != (current := law_version(log.scenario)):
+        unread = Comparison({"u": names["u"]}, sum(len(block.records) for block in blocks(log)))
+        note = (
+            f"guardband {header.version} wrote this log with version {header.law_version} of the "
+            f"law, and this is version {current}. That release replays it exactly, and --scenario "
+            "shows what this law would have commanded."
+        )
+        return replace(outcome(log, unread, [note]), compared=False)
     follower = _Follower(log)
-    names = vector_names(log.scenario, log.header.limit_names)
-    if follower.controller.limit_names != log.header.limit_names:
-        follower.notes.append("This version names its limits otherwise; margins were not compared.")
-        names = {key: names[key] for key in ("u", "estimate", "mean")}
     comparison = Comparison(
         {key: names[key] for key in DECIDED if key in names} | {key: [""] for key in FLAG_FIELDS}
     )
@@ -54,11 +61,6 @@ def replay(log: Log) -> Replay:
         follower.catch_up(block)
         if block.records:
             comparison.add(block.records, decide(follower.controller, block.records))
-    if comparison.mismatches and log.header.version != __version__:
-        follower.notes.append(
-            f"guardband {log.header.version} wrote this log and {__version__} replayed it, so the "
-            "differences may be changes in the law. That version replays it exactly."
-        )
     return outcome(log, comparison, follower.notes)
 
 

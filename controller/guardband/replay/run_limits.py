@@ -13,10 +13,10 @@ from guardband.confidence import (
     binomial_rate,
     verdict_of,
 )
-from guardband.model import Array
+from guardband.model import Array, Flags
 from guardband.policy.controller import budget_terms
 from guardband.replay.loop_model import loop_model
-from guardband.runlog.arrays import Flags, Steps
+from guardband.runlog.arrays import Steps
 from guardband.runlog.records import Header
 from guardband.scenario import Scenario
 from guardband.scenario.limits import scenario_limits

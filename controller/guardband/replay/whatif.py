@@ -10,7 +10,6 @@ from scipy.linalg import block_diag
 
 from guardband.build import build_controller
 from guardband.control.decision import Decision
-from guardband.design.discrete import discretise
 from guardband.design.steady import reference
 from guardband.errors import InputError
 from guardband.model import Array
@@ -21,7 +20,8 @@ from guardband.runlog.reader import Log
 from guardband.runlog.records import AUTO, Checkpoint, Reset
 from guardband.runlog.writer import LogWriter, Rotation
 from guardband.scenario import Scenario, with_limit, with_setpoint
-from guardband.scenario.arrays import cost_arrays, input_bounds
+from guardband.scenario.arrays import input_bounds
+from guardband.scenario.compile import compile_model, compile_task
 
 # The modes in which a re-simulation lets the other tuning drive. An operator's inputs are kept.
 _DRIVEN = (AUTO, "shadow")
@@ -134,8 +134,9 @@ class _Loop:
 
     def __init__(self, log: Log, rival: _Rival, writer: LogWriter) -> None:
         self._rival, self._writer = rival, writer
-        self._model = discretise(log.scenario)
-        self._low, self._high, _ = input_bounds(rival.controller.scenario)
+        self._model = compile_model(log.scenario)
+        inputs = input_bounds(rival.controller.scenario)
+        self._low, self._high = inputs.low, inputs.high
         self._restart()
 
     def _restart(self) -> None:
@@ -198,17 +199,18 @@ class _Loop:
 
 class _CostMeter:
     def __init__(self, log: Log) -> None:
-        self._limit_names, self._model = log.header.limit_names, discretise(log.scenario)
+        self._limit_names, self._model = log.header.limit_names, compile_model(log.scenario)
         self._sums, self._steps = np.zeros(2), 0
 
     def add(self, block: Block, shifts: Array) -> None:
         if block.scenario.cost is None:
             return
         steps = as_arrays(block, self._limit_names)
-        error = np.hstack([steps.estimate, steps.applied]) - reference(block.scenario, self._model)
+        task = compile_task(block.scenario)
+        error = np.hstack([steps.estimate, steps.applied]) - reference(self._model, task)
         known = np.isfinite(error).all(axis=1)
         both = np.array([error, error + shifts])[:, known]
-        weight = block_diag(*cost_arrays(block.scenario)[:2])
+        weight = block_diag(task.cost.Q, task.cost.R)
         self._sums += (both @ weight * both).sum(axis=(1, 2))
         self._steps += int(known.sum())
 

@@ -11,6 +11,7 @@ _FIELDS = {
     "margins": "the margin to",
     "psi": "ψ for",
     "backoff": "the back-off from",
+    "parameters": "the estimate of the parameter",
     "branch": "the branch",
     "fault": "the fault flag",
 }
@@ -26,7 +27,9 @@ def replay_lines(result: Replay, shows: str) -> list[str]:
     steps = count(result.steps, "step") + f" in {result.files:,} files" * (result.files > 1)
     what = "decision" if shows == "replay" else "command"
     lines = [_SHOWS[shows]] if shows in _SHOWS else []
-    if result.first:
+    if not result.compared:
+        lines.append(f"{steps} read, but the decisions cannot be compared.")
+    elif result.first:
         lines.append(f"Of {steps}, the {what} differs at {result.mismatches:,}.")
         lines.append(_first(result.first, "recomputed" if shows == "replay" else "other tuning"))
         lines += [

@@ -10,13 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guardband.errors import InputError
-from guardband.model import Array
+from guardband.model import Array, Counts, Flags
 from guardband.runlog.reader import Log, LogPaths, logged_scenario, open_log
 from guardband.runlog.records import Change, Checkpoint, Event, Reset, Step
 from guardband.scenario import Scenario
 
-Flags = NDArray[np.bool_]
-Counts = NDArray[np.int64]
 Timed = TypeVar("Timed", Step, Event)
 
 # Small enough to stay in the processor's cache, large enough to hide numpy's overhead.
@@ -47,6 +45,11 @@ class Steps:
     branch: Counts
     saturated: Flags
     fault: Flags
+    backoff_noise: Array
+    backoff_parameters: Array
+    backoff_adaptive: Array
+    parameters: Array
+    deviations: Array
     # This step came one tick after the one before, with no reset or loss between them.
     follows: Flags
 
@@ -71,6 +74,7 @@ class Block:
 class LogArrays:
     scenario: Scenario
     limit_names: list[str]
+    parameter_names: list[str]
     steps: Steps
     events: list[Event]
     complete: bool
@@ -82,11 +86,17 @@ def load_log(paths: LogPaths, *, alone: bool = False) -> LogArrays:
     log = open_log(paths, alone=alone)
     parts, events = [], []
     for block in blocks(log):
-        parts.append(as_arrays(block, log.header.limit_names))
+        parts.append(as_arrays(block, log.header.limit_names, log.header.parameter_names))
         events += block.events
     steps = Steps(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Steps)))
     return LogArrays(
-        log.scenario, log.header.limit_names, steps, events, log.complete, log.problems
+        log.scenario,
+        log.header.limit_names,
+        log.header.parameter_names,
+        steps,
+        events,
+        log.complete,
+        log.problems,
     )
 
 
@@ -134,12 +144,14 @@ def same_signals(one: Scenario, other: Scenario) -> bool:
     def columns(scenario: Scenario) -> object:
         sides = [(each.name, each.min is None, each.max is None) for each in scenario.constraint]
         groups = [(each.name, each.constraints) for each in scenario.joint]
-        return vector_names(scenario, []), sides, groups
+        return vector_names(scenario, [], []), sides, groups
 
     return columns(one) == columns(other)
 
 
-def vector_names(scenario: Scenario, limit_names: list[str]) -> dict[str, list[str]]:
+def vector_names(
+    scenario: Scenario, limit_names: list[str], parameter_names: list[str]
+) -> dict[str, list[str]]:
     """For each field of a step that is a list, the names of its items."""
     outputs, inputs, states = scenario.outputs, scenario.model.inputs, scenario.model.states
     return {
@@ -147,6 +159,8 @@ def vector_names(scenario: Scenario, limit_names: list[str]) -> dict[str, list[s
         **dict.fromkeys(("applied", "sent", "u"), inputs),
         **dict.fromkeys(("estimate", "mean"), states),
         **dict.fromkeys(("margins", "psi", "backoff"), limit_names),
+        **dict.fromkeys(("backoff_noise", "backoff_parameters", "backoff_adaptive"), limit_names),
+        **dict.fromkeys(("parameters", "deviations"), parameter_names),
     }
 
 
@@ -158,9 +172,12 @@ _SCALARS = {
 }
 
 
-def as_arrays(block: Block, limit_names: list[str]) -> Steps:
+def as_arrays(
+    block: Block, limit_names: list[str], parameter_names: list[str] | None = None
+) -> Steps:
+    """The parameters are left out unless they are named."""
     columns: dict[str, Any] = {name: scalars(block.records, name) for name in _SCALARS}
-    for name, items in vector_names(block.scenario, limit_names).items():
+    for name, items in vector_names(block.scenario, limit_names, parameter_names or []).items():
         columns[name] = vectors(block.records, name, len(items))
     first = -2 if block.last_tick is None else block.last_tick
     return Steps(**columns, follows=np.diff(columns["tick"], prepend=first) == 1)
@@ -173,7 +190,7 @@ def scalars(records: Sequence[Step], name: str) -> NDArray[Any]:
 def vectors(records: Sequence[Step], name: str, width: int) -> Array:
     rows = list(map(attrgetter(name), records))
     absent = rows.count(None)
-    if absent == len(rows):
+    if absent == len(rows) or not width:
         return np.full((len(rows), width), np.nan)
     if absent:
         rows = [[None] * width if row is None else row for row in rows]

@@ -40,6 +40,11 @@ class Step(Entry):
     branch: Annotated[int, msgspec.Meta(ge=-1, le=127)] = -1
     saturated: bool = False
     fault: bool = False
+    backoff_noise: Numbers | None = None
+    backoff_parameters: Numbers | None = None
+    backoff_adaptive: Numbers | None = None
+    parameters: Numbers | None = None
+    deviations: Numbers | None = None
 
 
 class Event(Entry):
@@ -81,6 +86,8 @@ class Header(Entry):
     limit_names: list[str]
     gains: dict[str, Any] | None
     format: int = FORMAT_VERSION
+    law_version: int = 1
+    parameter_names: list[str] = msgspec.field(default_factory=list)
 
 
 class End(Entry):

@@ -27,7 +27,7 @@ from guardband.scenario import Scenario, scenario_to_dict
 
 if TYPE_CHECKING:
     from guardband.control.decision import Decision
-    from guardband.control.interface import AnyController
+    from guardband.interface import AnyController
     from guardband.model import Array
 
     Vector = Sequence[float | None] | Array
@@ -72,6 +72,8 @@ class LogWriter:
             scenario=scenario_to_dict(scenario),
             limit_names=controller.limit_names if controller else [],
             gains=controller.gains() if controller else None,
+            law_version=controller.law_version if controller else 1,
+            parameter_names=controller.parameter_names if controller else [],
         )
         self._sink = Sink(
             None if path is None else Path(path), scenario.name, self.header, rotation or Rotation()
@@ -202,12 +204,17 @@ class LogWriter:
 
     def _has_room(self) -> bool:
         # Lock-step has no deadline, so it waits for a disk that works rather than outrun it.
-        while self.lockstep and len(self._queue) > 64 * SLICE and not self._sink.error:
+        while self.lockstep and self._backed_up() and not self._sink.error:
             if time.monotonic() - self._clock > 5 * PATIENCE_S:
                 return False
             self._wake.set()
             time.sleep(0.002)
         return self._bytes_in - self._bytes_out < self._capacity
+
+    def _backed_up(self) -> bool:
+        return (
+            len(self._queue) > 64 * SLICE or self._bytes_in - self._bytes_out > self._capacity / 2
+        )
 
     def _checkpoint(self) -> None:
         snapshot = self._controller.snapshot() if self._controller else None
@@ -257,6 +264,11 @@ def _fill(step: Step, decision: "Decision") -> None:
     step.psi = decision.psi.tolist()
     step.margins = decision.margins.tolist()
     step.backoff = decision.backoff.tolist()
+    step.backoff_noise = decision.backoff_noise.tolist()
+    step.backoff_parameters = decision.backoff_parameters.tolist()
+    step.backoff_adaptive = decision.backoff_adaptive.tolist()
+    step.parameters = decision.parameters.tolist()
+    step.deviations = decision.deviations.tolist()
     step.branch = int(decision.branch)
     step.saturated = bool(decision.saturated)
     step.fault = bool(decision.fault)

@@ -1,36 +1,28 @@
 """A scenario's matrices as arrays."""
 
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
 from guardband.errors import InputError
 from guardband.model import Array
+from guardband.model.problem import Cost, InputLimits
+from guardband.model.stated import StatedModel
 from guardband.scenario.schema import Scenario, Square
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class ModelArrays:
-    """The model as stated, so A, B and offset are rates of change when `continuous`."""
-
-    continuous: bool
-    A: Array
-    B: Array
-    offset: Array
-    W: Array
-    C: Array
-    V: Array
-    initial_mean: Array | None
-    initial_covariance: Array | None
-
-
-def model_arrays(scenario: Scenario) -> ModelArrays:
+def model_arrays(scenario: Scenario) -> StatedModel:
     model, sensor, initial = scenario.model, scenario.measurement, scenario.initial
     n = len(model.states)
-    return ModelArrays(
+    return StatedModel(
+        states=model.states,
+        inputs=model.inputs,
+        outputs=scenario.outputs,
+        period_s=scenario.period_s,
+        delay_s=model.delay_s,
+        uncertainty=model.uncertainty,
         A=_square(_required("model.A", model.A), n),
         B=np.array(_required("model.B", model.B), float),
         continuous=_required("model.time", model.time) == "continuous",
@@ -47,22 +39,21 @@ def model_arrays(scenario: Scenario) -> ModelArrays:
     )
 
 
-def cost_arrays(scenario: Scenario) -> tuple[Array, Array, float]:
-    """Q, R and the discount."""
+def cost_arrays(scenario: Scenario) -> Cost:
     if scenario.cost is None:
         raise InputError("cost: missing; expected a [cost] table with Q and R")
     Q = _semidefinite("cost.Q", scenario.cost.Q, len(scenario.model.states))
     R = _semidefinite("cost.R", scenario.cost.R, len(scenario.model.inputs))
-    return Q, R, scenario.cost.discount
+    return Cost(Q, R, scenario.cost.discount)
 
 
-def input_bounds(scenario: Scenario) -> tuple[Array, Array, Array]:
-    """Each input's lowest value, highest value and largest change in one step."""
+def input_bounds(scenario: Scenario) -> InputLimits:
     limits = scenario.input_limits
-    return (
+    return InputLimits(
         np.array([-np.inf if each.min is None else each.min for each in limits], float),
         np.array([np.inf if each.max is None else each.max for each in limits], float),
         np.array([each.max_rate or np.inf for each in limits], float) * scenario.period_s,
+        np.array(scenario.safe_input, float),
     )
 
 

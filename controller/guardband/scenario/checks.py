@@ -99,6 +99,10 @@ def _check_model(scenario: Scenario) -> None:
     _check_names("model.states", model.states, MAX_STATES)
     _check_names("model.inputs", model.inputs, MAX_SIGNALS)
     _at_most("model.delay_s", model.delay_s * scenario.rate_hz, MAX_DELAY_STEPS, "steps of delay")
+    if not 0 <= model.uncertainty <= 1:
+        share = model.uncertainty
+        hint = f"; {share:g}% is written {share / 100:g}" if 1 < share <= 100 else ""
+        raise InputError(f"model.uncertainty: expected a share from 0 to 1, got {share:g}{hint}")
     states, inputs = (len(model.states), "state"), (len(model.inputs), "input")
     _check_square("model.A", model.A, states)
     _check_rows("model.B", model.B, states, inputs)

@@ -7,7 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from guardband.errors import InputError
-from guardband.scenario.files import scenario_from_dict
+from guardband.model import Array
+from guardband.scenario.arrays import cost_arrays
+from guardband.scenario.compile import compile_model
+from guardband.scenario.files import scenario_from_dict, scenario_to_dict
 from guardband.scenario.schema import Scenario
 
 
@@ -22,6 +25,7 @@ def scenario_from_arrays(
     discount: float = 1.0,
     offset: ArrayLike | None = None,
     delay_s: float = 0.0,
+    uncertainty: float | None = None,
     C: ArrayLike | None = None,
     sensor_covariance: ArrayLike = 0.0,
     states: list[str] | None = None,
@@ -43,6 +47,8 @@ def scenario_from_arrays(
         "noise_covariance": noise_covariance,
         "delay_s": delay_s,
     }
+    if uncertainty is not None:
+        model["uncertainty"] = uncertainty
     data = {"model": model, "cost": {"Q": Q, "R": R, "discount": discount}, **tables}
     if C is not None or np.any(sensor_covariance):
         C = np.eye(len(A)) if C is None else _matrix("C", C)
@@ -55,8 +61,8 @@ def scenario_from_system(system: Any, **options: Any) -> Scenario:
     """From a python-control `StateSpace`; the options are those of `scenario_from_arrays`."""
     if not all(hasattr(system, name) for name in ("A", "state_labels", "dt")):
         raise InputError(f"system: expected a StateSpace, got {type(system).__name__}")
-    if np.any(system.D):
-        raise InputError("system.D: expected zeros; an output cannot depend on the input at once")
+    if system.dt is True and "rate_hz" not in options:
+        raise InputError("rate_hz: missing; the system has dt=True, so it does not state its rate")
     if system.dt is None and "time" not in options:
         raise InputError("system.dt: expected 0 for continuous time, or the sample time")
     if system.dt and system.dt is not True:
@@ -72,14 +78,37 @@ def scenario_from_system(system: Any, **options: Any) -> Scenario:
         "inputs": system.input_labels,
         "outputs": system.output_labels,
     }
-    return scenario_from_arrays(system.A, system.B, **(stated | options))
+    scenario = scenario_from_arrays(system.A, system.B, **(stated | options))
+    return _with_feedthrough(scenario, _matrix("D", system.D)) if np.any(system.D) else scenario
+
+
+def _with_feedthrough(scenario: Scenario, D: Array) -> Scenario:
+    """y = C x + D u, for the input in force when y is read. That input becomes a state."""
+    model, data, cost = compile_model(scenario), scenario_to_dict(scenario), cost_arrays(scenario)
+    stated, m = model.stated, model.m
+    data["model"] |= {
+        "time": "discrete",
+        "states": [*stated.states, *(f"last {name}" for name in stated.inputs)],
+        "A": model.A_held,
+        "B": model.B_held,
+        "offset": np.pad(model.offset, (0, m)),
+        "noise_covariance": np.pad(model.W, (0, m)),
+        "delay_s": model.delay * stated.period_s,
+    }
+    data["measurement"]["C"] = np.hstack([model.C, D])
+    data["cost"]["Q"] = model.held_weight(cost.Q)
+    if stated.initial_mean is not None:
+        data["initial"]["mean"] = np.append(stated.initial_mean, scenario.safe_input)
+    if stated.initial_covariance is not None:
+        data["initial"]["covariance"] = np.pad(stated.initial_covariance, (0, m))
+    return scenario_from_dict(msgspec.to_builtins(data, enc_hook=_plain))
 
 
 def _numbered(letter: str, count: int) -> list[str]:
     return [f"{letter}{index + 1}" for index in range(count)]
 
 
-def _matrix(key: str, value: ArrayLike) -> np.ndarray[Any, Any]:
+def _matrix(key: str, value: ArrayLike) -> Array:
     try:
         return np.atleast_2d(np.asarray(value, float))
     except (TypeError, ValueError):

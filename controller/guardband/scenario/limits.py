@@ -1,47 +1,15 @@
 """A scenario's constraints as rows of h x >= g, one for each side, through time."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from guardband.model import Array
+from guardband.model.problem import Group, Limits
 from guardband.scenario.arrays import signal_row
 from guardband.scenario.schema import Scenario
 from guardband.scenario.stages import stages
 
 _LAST_TICK = 2**62
-
-
-@dataclass(frozen=True)
-class Group:
-    """Rows that share one risk."""
-
-    name: str
-    rows: list[int]
-    risk: float
-
-
-@dataclass(frozen=True)
-class Limits:
-    """h, g and risk are indexed [stage, row]; stage s holds from tick `starts[s]`.
-
-    A row's sign is 1 for a min and -1 for a max, so that `sign * g` is the limit as the user
-    wrote it. A row with no risk of its own has its group's.
-    """
-
-    names: list[str]
-    signs: Array
-    starts: NDArray[np.int64]
-    h: Array
-    g: Array
-    risk: Array
-    groups: list[Group]
-
-    def stage(self, tick: ArrayLike) -> NDArray[np.intp]:
-        """The stage in force at each tick."""
-        return np.asarray(np.searchsorted(self.starts, np.asarray(tick), side="right") - 1)
 
 
 def scenario_limits(scenario: Scenario) -> Limits:

@@ -30,6 +30,7 @@ class Model(Table, frozen=True):
     offset: list[float] | None = None
     noise_covariance: Square | None = None
     delay_s: NonNegative = 0.0
+    uncertainty: float = 0.2
 
 
 class Measurement(Table, frozen=True):

@@ -10,13 +10,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from guardband.build import build_controller
-from guardband.control.interface import AnyController
-from guardband.design.discrete import discretise
 from guardband.design.steady import reference
+from guardband.interface import AnyController
 from guardband.model import Array
+from guardband.model.problem import Limits
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import cost_arrays
-from guardband.scenario.limits import Limits, scenario_limits
+from guardband.scenario.compile import compile_model, compile_task
+from guardband.scenario.limits import scenario_limits
 from guardband.scenario.schema import Control
 from guardband.verify.events import RunEvents
 from guardband.verify.tally import Runaways, Tally, Tracer, ViolationCounter
@@ -94,10 +94,11 @@ def _prepare(experiment: Experiment) -> Loop:
 def _stage_cost(scenario: Scenario) -> StageCost | None:
     if scenario.cost is None or scenario.control.law == "policy":
         return None
-    Q, R, _ = cost_arrays(scenario)
+    task = compile_task(scenario)
+    Q, R = task.cost.Q, task.cost.R
     if not build_plant(scenario).wiring.determines(Q):
         return None
-    rest = reference(scenario, discretise(scenario))[:, None]
+    rest = reference(compile_model(scenario), task)[:, None]
     return StageCost(Q, R, rest[: len(Q)], rest[len(Q) :])
 
 

@@ -19,7 +19,7 @@ from guardband.confidence import (
     verdict_of,
 )
 from guardband.model import Array
-from guardband.scenario.limits import Limits
+from guardband.model.problem import Limits
 from guardband.verify.events import RunEvents
 from guardband.verify.options import VerifyOptions
 from guardband.verify.result import Finding

@@ -7,7 +7,7 @@ from typing import Literal
 from guardband.confidence import TOLERANCE
 from guardband.errors import InputError
 
-DEFAULT_TIME_LIMIT_S = 60.0
+DEFAULT_TIME_LIMIT_S = 120.0
 MAX_RUNS = 10**12
 MAX_STEPS = 1_000_000
 MAX_JOBS = 256
@@ -41,7 +41,7 @@ class VerifyOptions:
         ):
             if value is not None and not low <= value <= high:
                 raise InputError(f"--{name}: expected {low:,} to {high:,}, got {value}")
-        if self.cluster is not None and self.jobs != 1:
+        if self.cluster is not None and self.jobs > 1:
             raise InputError("--jobs: expected either --jobs or --cluster, not both")
 
     @property

@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from guardband.controller import Controller
 from guardband.design.horizon import settling_steps
-from guardband.design.offline import design
 from guardband.scenario import Scenario
 from guardband.verify.experiment import Runs
 
@@ -24,8 +24,8 @@ def natural_steps(scenario: Scenario, gains: dict[str, Any]) -> int:
     changes = [stage.at_s for constraint in scenario.constraint for stage in constraint.schedule]
     changes += [gust.at_s for gust in scenario.simulation.gust]
     waiting = math.ceil(max(changes, default=0) * scenario.rate_hz + _delay_steps(scenario))
-    designed = design(scenario, gains)
-    unhindered = settling_steps(designed.model.closed_loop(designed.lqr.K))
+    designed = Controller(scenario, gains).design
+    unhindered = settling_steps(designed.model, designed.lqr.K, designed.tuning)
     # The horizon allows for the input's limits, and has room to spare where there are any.
     steps = max(2 * waiting + max(2 * unhindered, designed.horizon), MIN_DEFAULT_STEPS)
     round_to = 10 ** (len(str(steps)) - 2)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guardband.model import Array
-from guardband.scenario.limits import Limits
+from guardband.model.problem import Limits
 from guardband.verify.result import QUANTILES, Trace
 
 Counts = NDArray[np.int64]

@@ -1,0 +1,236 @@
+"""One tick of a two-stage Kalman filter (Friedland, "Treatment of bias in recursive filtering").
+
+The first stage is the filter for x if θ were right. With V the sensitivity of its error to θ, its
+whitened innovation is ν = M (true θ - θ) + noise, where M = whiten C V. The second stage is least
+squares on that:
+
+    S = M P_θ M' + noise,    K = P_θ M' S⁻¹,    θ += K ν,    x += kick ν + (V - kick M) K ν.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from guardband.control.estimate.change_detector import Alarm, ChangeDetector
+from guardband.control.estimate.covariance_reset import after_change, after_jump, likeliest_loads
+from guardband.control.estimate.instruments import Instruments
+from guardband.control.estimate.start import Guess, any_rest, restarted, stated_start
+from guardband.control.state import Estimate, Learned, Moment
+from guardband.design.kalman import Correction, correction, whitener
+from guardband.design.offline import Design
+from guardband.model import Array, Flags
+from guardband.model.linear import times
+
+
+@dataclass(frozen=True, slots=True)
+class Innovation:
+    """A tick's readings against a prediction. Outputs with no reading have zeros."""
+
+    first_stage: Correction
+    value: Array  # ν
+    M: Array  # [output, window, parameter]
+    noise: Array  # the variance of each part of ν if θ were known
+    whiten: Array  # the inverse root of S
+    residual: Array  # ν, with θ's share of its variance taken out
+
+
+@dataclass(frozen=True, slots=True)
+class Filtered:
+    """A tick's outcome."""
+
+    estimate: Estimate
+    learned: Learned
+    correction: Array  # the part of it that the new θ does not explain
+    root: Array  # under the stated noise, that part's covariance is at most root root'
+    alarm: Alarm | None
+
+
+class TwoStageFilter:
+    """It changes nothing that it is given, so a tick can be filtered again."""
+
+    def __init__(self, design: Design) -> None:
+        tuning, found = design.tuning, design.parameters
+        self._design, self._model, self._filter = design, design.model, design.filter
+        self._detector, self._instruments = ChangeDetector(design), Instruments(design)
+        self._stated, self._any_rest = stated_start(design), any_rest(design)
+        self._prior, self._drift = (
+            np.diag(design.prior),
+            1 / (tuning.drift_time * design.response_steps),
+        )
+        # A change begins some time before it shows, so each window answers for the next longer one.
+        self._fade = np.vstack([[1.0], self._detector.fade[1:], self._detector.fade[-1:]])
+        is_term = np.arange(len(found)) < found.terms
+        self._least = np.where(is_term, tuning.weakest - 1, -np.inf)
+        self._most = np.where(is_term, tuning.strongest - 1, np.inf)
+        self._outputs, self._identity = np.eye(len(design.model.C)), np.eye(len(found))
+        sigma = np.sqrt(np.diag(design.filter.prior))
+        self._near_steady = tuning.near_steady * np.outer(sigma, sigma)
+
+    def first(self, runs: int) -> tuple[Estimate, Learned]:
+        guess, q, tuning = self._stated or self._any_rest, len(self._prior), self._design.tuning
+        windows = (runs, len(tuning.windows), len(self._outputs))
+        estimate = Estimate(
+            x=np.tile(guess.x, (runs, 1)),
+            P=np.tile(guess.P, (runs, 1, 1)),
+            sensitivity=np.zeros((runs, self._model.n, len(self._fade), q)),
+            regressors=np.zeros((runs, q)),
+            recent=np.zeros((runs, q)),
+            heading=np.zeros((runs, q)),
+            followed=np.zeros((runs, q)),
+            instruments=np.zeros((runs, q)),
+            trends=np.zeros(windows),
+            started=np.zeros(runs, bool),
+            steady=np.zeros(runs, bool),
+            as_stated=np.full(runs, self._stated is not None),
+            doubted=np.ones(runs, bool),
+            since_alarm=np.full(runs, tuning.relapse),
+        )
+        return estimate, Learned(
+            np.zeros((runs, q)), np.tile(self._prior, (runs, 1, 1)), np.ones(windows)
+        )
+
+    def step(self, moment: Moment) -> Filtered:
+        y, seen, design = moment.y, moment.seen, self._design
+        noise = self._detector.noise(moment.learned.noise_level)
+        prior, learned = self._predict(moment, noise)
+        if not prior.started.all():
+            prior = self._start(prior, learned, y, seen, noise)
+        innovation = self._innovate(prior, learned, y, seen, noise)
+        alarm = self._detector.watch(prior, learned, innovation.residual, seen)
+        if alarm:
+            if alarm.change.any() and len(self._prior):
+                prior, learned = after_change(design, prior, learned, innovation.M, alarm)
+            if not self._filter.exact:
+                sudden, first = (
+                    alarm.jump | (alarm.change & (alarm.window == 0)),
+                    innovation.first_stage,
+                )
+                prior = after_jump(
+                    design, prior, sudden, y, first.whiten, innovation.value, self._any_rest
+                )
+            seen = seen & ~alarm.outlier[:, None]
+            innovation = self._innovate(prior, learned, y, seen, noise)
+        updated = self._learn(prior, learned, innovation, alarm)
+        return self._update(
+            prior, updated, updated.theta - learned.theta, innovation, y, seen, alarm
+        )
+
+    def drifted(self, learned: Learned, ticks: float) -> Learned:
+        """What was learned is trusted less as time passes."""
+        share = -np.expm1(-ticks * self._drift)
+        covariance = learned.covariance + share * (self._prior - learned.covariance)
+        return Learned(learned.theta, covariance, learned.noise_level)
+
+    def _predict(self, moment: Moment, noise: Array) -> tuple[Estimate, Learned]:
+        last, theta, model = moment.estimate, moment.learned.theta, self._model
+        found, runs = self._design.parameters, len(theta)
+        z = np.concatenate([last.x, moment.inputs.reshape(runs, -1), np.ones((runs, 1))], axis=1)
+        regressors = z @ found.regressors.T
+        prior = self._instruments.followed(last, regressors, np.sqrt(noise.max(1)))
+        prior.x = z @ model.transition.T + (regressors * theta) @ found.directions.T
+        prior.P, prior.sensitivity = (
+            self._filter.prior,
+            (found.directions * prior.instruments[:, None])[:, :, None],
+        )
+        if self._filter.exact and last.steady.all():
+            prior.sensitivity = np.repeat(prior.sensitivity, len(self._fade), 2)
+        else:
+            A = model.A + (found.directions * theta[:, None]) @ found.regressors[:, : model.n]
+            V = (A @ _flat(last.sensitivity)).reshape(last.sensitivity.shape)
+            prior.sensitivity = prior.sensitivity + V * self._fade
+            if not last.steady.all():
+                P = A @ last.P @ A.mT + self._filter.W
+                prior.P = np.where(last.steady[:, None, None], prior.P, P)
+        return prior, self.drifted(moment.learned, 1)
+
+    def _start(
+        self, prior: Estimate, learned: Learned, y: Array, seen: Flags, noise: Array
+    ) -> Estimate:
+        """From the stated start if the readings bear it out, or else from any steady state."""
+        waiting, as_stated = ~prior.started, prior.as_stated
+        prior = restarted(prior, waiting, self._any_rest)
+        if self._stated:
+            trial = self._innovate(restarted(prior, waiting, self._stated), learned, y, seen, noise)
+            as_stated = as_stated & (np.abs(trial.value).max(1) <= self._design.tuning.gate)
+            prior = restarted(prior, waiting & as_stated, self._stated)
+        if self._filter.exact:
+            prior = restarted(prior, waiting & seen.all(1), Guess(y, self._filter.prior))
+        started, doubted = prior.started | seen.any(1), prior.doubted | waiting
+        return replace(prior, started=started, as_stated=as_stated & ~started, doubted=doubted)
+
+    def _innovate(
+        self, prior: Estimate, learned: Learned, y: Array, seen: Flags, noise: Array
+    ) -> Innovation:
+        C, V, first = self._model.C, self._filter.V, self._filter.steady
+        error = y - prior.x @ C.T
+        if not seen.all():
+            C, error = C * seen[:, :, None], np.where(seen, error, 0)
+            V = np.where(seen[:, :, None] & seen[:, None], V, self._outputs)
+        if C.ndim > 2 or prior.P.ndim > 2:
+            first = correction(prior.P, C, V)
+        M = first.whiten @ C @ _flat(prior.sensitivity)
+        M, value = M.reshape(*y.shape, *prior.sensitivity.shape[2:]), times(first.whiten, error)
+        if not learned.covariance.any():
+            return Innovation(first, value, M, noise, noise[:, None] ** -0.5 * self._outputs, value)
+        S = M[:, :, 0] @ learned.covariance @ M[:, :, 0].mT + noise[:, None] * self._outputs
+        whiten = whitener(S)
+        return Innovation(first, value, M, noise, whiten, times(whiten, value) * np.sqrt(noise))
+
+    def _learn(
+        self, prior: Estimate, learned: Learned, innovation: Innovation, alarm: Alarm | None
+    ) -> Learned:
+        """The second stage, with its covariance in Joseph's form."""
+        M, P, theta = innovation.M[:, :, 0], learned.covariance, learned.theta
+        if P.any():
+            K = P @ M.mT @ innovation.whiten.mT @ innovation.whiten
+            if alarm:
+                K[alarm.jump] = 0
+            kept = self._identity - K @ M
+            P = kept @ P @ kept.mT + (K * innovation.noise[:, None]) @ K.mT
+            P = (P + P.mT) / 2
+            theta = self._within_range(theta + times(K, innovation.value), P)
+        if len(self._prior) and (creep := self._detector.creep(prior, learned)) is not None:
+            loads = likeliest_loads(self._design, innovation.M[:, :, -1], creep)
+            growth = np.pad(loads**2, ((0, 0), (self._design.parameters.terms, 0)))
+            P = P + growth[:, None] * self._identity / self._design.tuning.windows[-1]
+        return Learned(theta, P, learned.noise_level)
+
+    def _within_range(self, theta: Array, P: Array) -> Array:
+        """The likeliest θ whose terms are within their range, if one of them is not."""
+        within = np.minimum(np.maximum(theta, self._least), self._most)
+        for run in np.flatnonzero((within != theta).any(1)):
+            worst = np.abs(within[run] - theta[run]).argmax()
+            pull = (within[run, worst] - theta[run, worst]) / (P[run, worst, worst] + 1e-300)
+            within[run] = np.clip(theta[run] + P[run, worst] * pull, self._least, self._most)
+        return within
+
+    def _update(
+        self,
+        prior: Estimate,
+        learned: Learned,
+        change: Array,
+        innovation: Innovation,
+        y: Array,
+        seen: Flags,
+        alarm: Alarm | None,
+    ) -> Filtered:
+        """The first stage, and what the change of θ adds to it."""
+        first, M, steady = innovation.first_stage, innovation.M, self._filter.steady.P
+        V = prior.sensitivity - (first.kick @ _flat(M)).reshape(prior.sensitivity.shape)
+        x = prior.x + times(first.kick, innovation.value) + times(V[:, :, 0], change)
+        # Near its steady value, P takes that value, and the first stage costs nothing more.
+        settled = (np.abs(first.P - steady) <= self._near_steady).all((-2, -1)) & prior.started
+        if self._filter.exact:
+            x, V = np.where(seen, y, x), np.where(seen[:, :, None, None], 0, V)
+        else:
+            terms = np.abs(learned.theta[:, : self._design.parameters.terms])
+            settled &= terms.max(1, initial=0) <= self._design.tuning.most_mismatch
+        prior.x, prior.sensitivity, prior.steady = x, V, settled
+        prior.P = np.where(settled[:, None, None], steady, first.P)
+        unexplained = innovation.value - times(M[:, :, 0], change)
+        return Filtered(prior, learned, times(first.kick, unexplained), first.kick, alarm)
+
+
+def _flat(windows: Array) -> Array:
+    """[run, row, window, parameter] as one wide matrix for each run."""
+    return windows.reshape(*windows.shape[:2], -1)

@@ -1,0 +1,1 @@
+"""How far inside each limit the plan must stay."""

@@ -1,0 +1,121 @@
+"""Each limit's back-off along the plan, from the noise and from what is not known of θ.
+
+    variance at checkpoint k = h Σ_k h' + h S_k P_θ S_k' h'
+
+Σ_k holds e, the filter's error and the noise to come, and S_k is the closed loop's sensitivity to
+θ. The same formula for the feedback on e gives each input's reserve.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from guardband.control.plan.schedule import Bounds
+from guardband.control.state import Estimate, Learned, Runs, Tube
+from guardband.design.offline import Design
+from guardband.design.propagation import Propagation
+from guardband.model import Array, Flags
+
+
+@dataclass(slots=True)
+class Uncertainty:
+    """What each run does not know, as far as that does not depend on its plan.
+
+    Rows are those of `Propagation`: the limits at each checkpoint, then the inputs.
+    """
+
+    from_e: Array  # each row's variance from e
+    from_noise: Array  # each row's, from the filter's error and the stated noise to come
+    widening: Array  # [checkpoint, limit]: the feedback on the margin, in σ of those two
+    noise_scale: Array  # the noise's width, over the stated one
+    sensitivity: Array  # [parameter, row]: S for the error that θ has already made in the estimate
+    unlearned: Array  # the regressors' difference from the instruments
+    covariance: Array  # P_θ
+
+
+@dataclass(frozen=True, slots=True)
+class Backoff:
+    """[run, checkpoint, limit]. The first three are its causes."""
+
+    noise: Array
+    parameters: Array
+    adaptive: Array
+    sigma: Array  # the spread that they allow for
+    input_sigma: Array  # [run, point, input]: that of the feedback on e
+
+
+class Margins:
+    """The tables of one set of matrices, applied to any runs."""
+
+    def __init__(self, design: Design, tables: Propagation, h: Array) -> None:
+        self._design, self._tables, self._shape = design, tables, h.shape[:2]
+        self._count = h[:, :, 0].size
+        self._excursions = tables.from_e.reshape(-1, len(tables.steady))
+        self._once_settled = tables.future + _variance(design.filter.steady.P, tables.from_error)
+
+    def uncertainty(
+        self,
+        tube: Tube,
+        estimate: Estimate,
+        learned: Learned,
+        runs: Runs,
+        widening: Array,
+        scale: Array,
+    ) -> Uncertainty:
+        """For these runs of the estimate and of what was learned. The rest is theirs already."""
+        tables, found, unsettled = self._tables, self._design.parameters, ~estimate.steady[runs]
+        from_noise = np.repeat(self._once_settled[None], len(scale), 0)
+        if unsettled.any():
+            P = estimate.P[runs][unsettled]
+            from_noise[unsettled] = tables.future + _variance(P, tables.from_error)
+        V, sensitivity = estimate.sensitivity[runs, :, 0], np.zeros((len(scale), 1, 1))
+        if not self._design.filter.exact or V.any():
+            # The tables move that error by the stated A. What θ adds to A is a push that lasts.
+            on_states = found.regressors[:, : V.shape[1]]
+            push = (found.directions * learned.theta[runs, None]) @ (on_states @ V)
+            sensitivity = V.mT @ tables.from_error + push.mT @ tables.from_push
+        from_e = _variance(tube.covariance, tables.from_e).sum(1)
+        unlearned = estimate.regressors[runs] - estimate.instruments[runs]
+        return Uncertainty(
+            from_e, from_noise, widening, scale, sensitivity, unlearned, learned.covariance[runs]
+        )
+
+    def surprises(self, tube: Tube, unknown: Uncertainty, margins: Array) -> tuple[Flags, Flags]:
+        """The runs whose e carries some row further than noise does, and those plainly outside.
+
+        The second goes by the stated noise, which a wrong model cannot inflate.
+        """
+        tuning, variance = self._design.tuning, unknown.from_noise + unknown.from_e
+        sigma = np.sqrt(np.maximum(variance, self._tables.steady))
+        excursion = np.abs(tube.e.reshape(len(sigma), -1) @ self._excursions)
+        wild = excursion > tuning.noise_like_excursion * unknown.noise_scale[:, None] * sigma
+        outside = margins < -tuning.plainly_outside * sigma[:, : self._shape[1]]
+        return np.asarray(wild.any(1)), np.asarray(outside.any(1))
+
+    def along(self, unknown: Uncertainty, regressors: Array, bounds: Bounds) -> Backoff:
+        """For a plan with these regressors in each interval."""
+        count, runs = self._count, len(regressors)
+        from_theta = np.zeros(unknown.from_noise.shape)
+        if unknown.covariance.any():
+            # P_θ has closed along the instruments, so a plan that stays at rest must lie on them.
+            regressors = regressors - unknown.unlearned[:, None]
+            S = (regressors.transpose(2, 0, 1) @ self._tables.from_regressors).swapaxes(0, 1)
+            from_theta = _variance(unknown.covariance, S + unknown.sensitivity)
+        variance = unknown.from_noise[:, :count] + unknown.from_e[:, :count]
+        noise = np.sqrt(variance).reshape(runs, *self._shape)
+        sigma = np.sqrt(variance + from_theta[:, :count]).reshape(noise.shape)
+        # The plan knows what e will do to the inputs, so they need no reserve for it.
+        inputs = unknown.from_noise[:, count:] * unknown.noise_scale[:, None] ** 2
+        inputs = np.sqrt(inputs + from_theta[:, count:]).reshape(runs, -1, self._design.model.m)
+        return Backoff(
+            bounds.z * noise,
+            bounds.z * (sigma - noise),
+            unknown.widening * noise,
+            sigma * unknown.noise_scale[:, None, None],
+            inputs,
+        )
+
+
+def _variance(covariance: Array, columns: Array) -> Array:
+    """That of each column's product with a vector that has this covariance."""
+    return np.asarray(np.maximum(np.einsum("...ij,...ij->...j", covariance @ columns, columns), 0))

@@ -1,0 +1,15 @@
+"""What one step is given."""
+
+from dataclasses import dataclass
+
+from guardband.model import Array, Counts
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """Arrays are [run, signal], but for the ages, which all runs share."""
+
+    readings: Array  # not finite where an output has no new reading
+    ages: Counts | None = None  # each reading's lateness, in ticks
+    applied: Array | None = None  # the input in force since the last step, if not the last command
+    missed: int = 0  # the ticks skipped since then

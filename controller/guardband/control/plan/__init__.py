@@ -1,0 +1,1 @@
+"""The cheapest way to the set point that keeps the margins."""

@@ -1,0 +1,119 @@
+"""Solving the plan, and giving way where it cannot be met.
+
+First to give is the far margin for θ, as the readings will have closed it by then. Next, the strict
+plan meets its limits at any price. After a gust toward a limit that would mean full power, back and
+forth, to save a millimetre, and a real plant would leave the range of its model. So it is weighed
+against a gentle plan that heads for the same safe rest, and gives way to that if it costs several
+times as much.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from guardband.control.state import take
+from guardband.design.offline import Design
+from guardband.design.programme import Programme
+from guardband.model import Array, Flags
+
+
+@dataclass(slots=True)
+class Posed:
+    """Each run's programme. The last three are [checkpoint, limit]."""
+
+    free: Array  # the path with no correction
+    slack: Array
+    room: Array  # inside each bound, with no correction
+    tolerated: Array  # the shortfall that is not flagged
+    for_theta: Array  # the part of the back-off that is for θ
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """Each run's plan."""
+
+    path: Array
+    constrained: Flags
+    infeasible: Flags
+    gentle: Flags
+
+
+def solve_or_give_way(
+    design: Design, programme: Programme, posed: Posed, recovering: Flags
+) -> Found:
+    multipliers, failed = programme.strict.solve_each(posed.slack)
+    moves = programme.moves(multipliers @ programme.strict.G)
+    infeasible = failed | _falls_short(programme, posed, moves)
+    gentle, short = np.zeros(len(moves), bool), infeasible.copy()
+    for kept in design.tuning.far_margin_kept if short.any() else ():
+        runs = np.flatnonzero(short & (posed.for_theta > posed.tolerated).any((1, 2)))
+        if not len(runs):
+            break
+        eased = take(posed, runs)
+        given = (1 - kept) * np.maximum(eased.for_theta, 0)
+        given[:, 0] = 0
+        eased.room, eased.slack = eased.room + given, programme.eased(eased.slack, given)
+        found, unsolved = programme.strict.solve_each(eased.slack)
+        tried = programme.moves(found @ programme.strict.G)
+        met = ~(unsolved | _falls_short(programme, eased, tried))
+        runs = runs[met]
+        infeasible[runs] = not kept
+        posed.room[runs], posed.slack[runs] = eased.room[met], eased.slack[met]
+        multipliers[runs], moves[runs], short[runs], failed[runs] = (
+            found[met],
+            tried[met],
+            False,
+            False,
+        )
+    for run in np.flatnonzero(infeasible | recovering):
+        one = take(posed, np.array([run]))
+        if (better := _gentler(design, programme, one, multipliers[run], failed[run])) is not None:
+            moves[run], gentle[run] = programme.moves(better[None])[0], True
+    return Found(posed.free + moves, np.asarray(multipliers.any(1)), infeasible | gentle, gentle)
+
+
+def _falls_short(programme: Programme, posed: Posed, moves: Array) -> Flags:
+    return np.asarray((posed.room + programme.limited(moves) < -posed.tolerated).any((1, 2)))
+
+
+def _gentler(
+    design: Design, programme: Programme, posed: Posed, multipliers: Array, failed: bool
+) -> Array | None:
+    """For one run, the corrections of a plan to prefer to the strict one, if there is one."""
+    tuning, G, linearisation = design.tuning, programme.strict.G, programme.linearisation
+    strict, active = multipliers @ G, programme.prices(multipliers) > 0
+    to_rest = linearisation.prediction.to_rest @ strict[-design.model.m :]
+    slack, everything = posed.slack[0] + G @ to_rest, np.ones(active.shape[1], bool)
+
+    def gentle(limits: Flags) -> Array | None:
+        found = programme.gentle(limits).solve(slack)
+        return None if found is None else found @ G + to_rest
+
+    def overrun(corrections: Array, limits: Flags) -> float:
+        """The worst shortfall in these limits, over what is tolerated."""
+        room = posed.room + programme.limited(programme.moves(corrections[None]))
+        return float((-room / posed.tolerated)[0][:, limits].max(initial=0))
+
+    if failed or not active.any():
+        return gentle(everything) if failed else None
+    # The limit that is lost first is no reason to break another, such as a current or a tilt.
+    lost = programme.same_band[np.argwhere(active)[0, 1]]
+    if (others := overrun(strict, ~lost)) > 1:
+        partly = gentle(lost)
+        if partly is not None and overrun(partly, ~lost) < others / 2:
+            return partly
+    if not (active.any(0) & programme.coasts).any() or (gentlest := gentle(everything)) is None:
+        return None
+    departure = posed.free[0, 0] - (posed.free + programme.moves(strict[None]))[0, -1]
+    unavoidable = departure @ linearisation.lqr.P @ departure
+
+    def cost(corrections: Array) -> float:
+        return float(unavoidable + ((corrections - to_rest) ** 2).sum() / 2)
+
+    negligible = tuning.negligible_effort * design.noise_cost
+    affordable = tuning.most_cost_ratio * cost(gentlest) + negligible
+    # Waiting for a limit that tightens later is far from that rest, yet truly cheaper.
+    if cost(strict) <= affordable or strict @ strict <= gentlest @ gentlest:
+        return None
+    partly = gentlest if lost.all() else gentle(lost)
+    return partly if partly is not None and cost(partly) <= affordable else gentlest
