@@ -1,11 +1,11 @@
-"""What may be wrong in a linear model: a factor on each of its terms, and a load on each state.
+"""What may be wrong in a linear model: its terms, each input's delay, and a load on each state.
 
 With z = (x, older input, newer input, 1), the plant is taken to be
 
     next x = transition z + directions (θ ∘ regressors z).
 
-For a term, θ is the share by which it is stronger than stated. For a load, θ is the load itself,
-in its state's units a second.
+For a term, θ is the share by which it is stronger than stated. For a delay, it is the steps by which
+the input acts later than stated. For a load, it is the load itself, in its state's units a second.
 """
 
 from dataclasses import dataclass, replace
@@ -20,15 +20,17 @@ from guardband.model.stated import StatedModel
 
 @dataclass(frozen=True)
 class Parameters:
-    """The terms come first, then the loads."""
+    """The terms come first, the delays last among them, and then the loads."""
 
     names: list[str]
     subjects: list[str]  # the same, as the subject of a sentence
     terms: int
     kinematic: Flags  # for each term: it alone makes one state the integral of another
+    delays: Flags  # for each parameter
     directions: Array  # [state, parameter]
     regressors: Array  # [parameter, z]
     loaded: list[int]  # the state of each load
+    as_loads: Array  # [load, term]: the loads that do what a term does, for a regressor of 1
 
     def __len__(self) -> int:
         return len(self.names)
@@ -55,15 +57,9 @@ class _Term:
 
 
 def no_parameters(model: Model) -> Parameters:
-    return Parameters(
-        [],
-        [],
-        0,
-        np.zeros(0, bool),
-        np.zeros((model.n, 0)),
-        np.zeros((0, model.transition.shape[1])),
-        [],
-    )
+    none, directions = np.zeros(0, bool), np.zeros((model.n, 0))
+    regressors = np.zeros((0, model.transition.shape[1]))
+    return Parameters([], [], 0, none, none, directions, regressors, [], np.zeros((0, 0)))
 
 
 def parameters(
@@ -81,9 +77,10 @@ def parameters(
         terms = _each_term(stated, rows, defining)
     else:
         terms = _by_row_and_input(stated, rows)
+    # A hidden state that no input reaches is itself a disturbance. A load on it would be a ramp.
     loaded = [
         state
-        for state in range(n)
+        for state in np.flatnonzero(model.reached | stated.C.any(0)).tolist()
         if np.count_nonzero(rows[state]) != len(defining.get(state, [])) or not rows[state].any()
     ]
     a_second = 1.0 if stated.continuous else stated.period_s
@@ -95,16 +92,35 @@ def parameters(
         if i in loaded
     ]
     effect, mean = _over_a_step(model, origin)
-    both = terms + loads
+    both, late = terms + loads, _delays(model)
+    rates = np.reshape([each.rates for each in both], (-1, n)).T
+    regressors = np.reshape([each.weights for each in both], (-1, n + m + 1)) @ mean
+    at = np.full(len(late), len(terms))
+    names = [f"delay of {name}" for name in late]
+    steps = np.eye(m, n + 2 * m + 1, n) - np.eye(m, n + 2 * m + 1, n + m)
     return Parameters(
-        [each.name for each in both],
-        [each.subject for each in both],
-        len(terms),
-        np.array([each.kinematic for each in terms], bool),
-        effect @ np.reshape([each.rates for each in both], (-1, n)).T,
-        np.reshape([each.weights for each in both], (-1, n + m + 1)) @ mean,
+        [each.name for each in terms] + names + [each.name for each in loads],
+        [each.subject for each in terms] + list(late) + [each.subject for each in loads],
+        len(terms) + len(late),
+        np.array([each.kinematic for each in terms] + [False] * len(late), bool),
+        np.insert(np.zeros(len(both), bool), at, True),
+        np.insert(effect @ rates, at, np.reshape([*late.values()], (-1, n)).T, axis=1),
+        np.insert(regressors, at, steps[: len(late)], axis=0),
         loaded,
+        np.pad(rates[loaded, : len(terms)] / a_second, ((0, 0), (0, len(late)))),
     )
+
+
+def _delays(model: Model) -> dict[str, Array]:
+    """For each input, the derivative of `B_late` by its delay in steps.
+
+    Every real actuator lags a little. A filter that could not say so would take the input for
+    weaker than it is, and the stiffer feedback that follows would make the loop swing.
+    """
+    stated, B = model.stated, model.stated.B
+    if stated.continuous:
+        B = expm(stated.A * stated.period_s * (1 - model.late_share)) @ B * stated.period_s
+    return dict(zip(stated.inputs, B.T, strict=True)) if stated.uncertainty else {}
 
 
 def _origin(A: Array, offset: Array, reference: Array, scale: Array) -> tuple[Array, Array]:

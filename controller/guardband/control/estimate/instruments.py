@@ -42,7 +42,6 @@ class Instruments:
         heading = np.where(marked.any(1, keepdims=True) | (heading == last.heading), heading, 0)
         moving = heading.any(1, keepdims=True)
         followed = np.minimum(np.maximum(last.followed, regressors - play), regressors + play)
-        followed = np.where(moving | self._is_load, followed, last.followed)
         recent = last.recent + departure / self._response_steps
         return replace(
             last,

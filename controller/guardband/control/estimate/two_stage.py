@@ -183,6 +183,7 @@ class TwoStageFilter:
         M, P, theta = innovation.M[:, :, 0], learned.covariance, learned.theta
         if P.any():
             K = P @ M.mT @ innovation.whiten.mT @ innovation.whiten
+            K = self._to_loads(K, prior)
             if alarm:
                 K[alarm.jump] = 0
             kept = self._identity - K @ M
@@ -194,6 +195,17 @@ class TwoStageFilter:
             growth = np.pad(loads**2, ((0, 0), (self._design.parameters.terms, 0)))
             P = P + growth[:, None] * self._identity / self._design.tuning.windows[-1]
         return Learned(theta, P, learned.noise_level)
+
+    def _to_loads(self, K: Array, prior: Estimate) -> Array:
+        """Outside a manoeuvre the terms stay as they are, and the loads take their correction.
+
+        This is Schmidt's consider filter: Joseph's form keeps the covariance true for any gain.
+        """
+        found, resting = self._design.parameters, ~prior.heading.any(1)[:, None, None]
+        withheld = K[:, : found.terms] * resting
+        K[:, found.terms :] += found.as_loads @ (withheld * prior.instruments[:, : found.terms, None])
+        K[:, : found.terms] -= withheld
+        return K
 
     def _within_range(self, theta: Array, P: Array) -> Array:
         """The likeliest θ whose terms are within their range, if one of them is not."""
