@@ -34,11 +34,11 @@ class Programme:
         self.free = prediction.free.reshape(-1, prediction.free.shape[2]).T.copy()
         self.forced = prediction.forced.reshape(-1, prediction.forced.shape[2]).T.copy()
 
-        # Far checkpoints weigh more, or a plan that must get worse at first would never start.
-        weight = np.minimum(np.diff(grid.times), max(grid.spans)) ** 2.0
+        weight = np.minimum(np.diff(grid.times), max(grid.spans))
         weight = np.maximum(weight / weight.mean(), tuning.least_weight)[:, None]
         on_limits, on_inputs = h @ prediction.forced[1:, :n], prediction.forced[:, n:]
         limit_give, input_give = _give(on_limits) / weight, _give(on_inputs[1:]) / weight
+        self.unavoidable = _unavoidable(on_limits, limit_give / tuning.stiffness)
         input_give = input_give[self._input_points - 1]
         input_give[: len(grid.spans)] = 0
         on_range, on_rate = on_inputs[self._input_points], np.diff(on_inputs[self._knots], axis=0)
@@ -58,6 +58,13 @@ class Programme:
         self._G, self._give = G[self._used] / self._lengths[:, None], give[self._used]
         self.strict = LeastDistance(self._G, self._give / tuning.stiffness)
         self._limit_rows = self._used[self._used < limit_give.size]
+        # Only the last correction moves the steady state, which each block checks last.
+        ends = np.cumsum([each.size for _, each in blocks[:3]])
+        last = [np.arange(end - each.shape[1], end) for end, (_, each) in zip(ends, blocks[:3], strict=True)]
+        self._at_rest = np.flatnonzero(np.isin(self._used, np.concatenate(last)))
+        self._resting = LeastDistance(
+            self._G[self._at_rest, -design.model.m :], self.strict.softness[self._at_rest]
+        )
         self._gentle = lru_cache(8)(self._build_gentle)
 
         self.same_band = np.eye(h.shape[1], dtype=bool)
@@ -74,12 +81,6 @@ class Programme:
         """What each run's corrections add to its path."""
         return np.asarray(corrections @ self.forced).reshape(len(corrections), len(self.h) + 1, -1)
 
-    def eased(self, slack: Array, room: Array) -> Array:
-        """Each run's slacks, with this much more room in each limit."""
-        count, slack = len(self._limit_rows), slack.copy()
-        slack[:, :count] += room.reshape(len(room), -1)[:, self._limit_rows] / self._lengths[:count]
-        return slack
-
     def slack(self, room: Array, u: Array, low: Array, high: Array, travel: Array | None) -> Array:
         """Each run's slacks with no correction, from its room in each limit and its inputs `u`."""
         at_points = u[:, self._input_points]
@@ -95,6 +96,11 @@ class Programme:
         prices, count = np.zeros(self.h.shape[:2]), len(self._limit_rows)
         prices.flat[self._limit_rows] = multipliers[:count] / self._lengths[:count]
         return prices
+
+    def to_safe_rest(self, slack: Array) -> Array:
+        """For one run, the corrections that head for the cheapest steady state within the limits."""
+        multipliers = self._resting.solve_each(slack[None, self._at_rest])[0][0]
+        return np.asarray(self.linearisation.prediction.to_rest @ (multipliers @ self._resting.G))
 
     def gentle(self, limits: NDArray[np.bool_]) -> LeastDistance:
         """The programme in which a shortfall in these limits costs little."""
@@ -117,6 +123,20 @@ def _give(rows: Array) -> Array:
     best = reach.max(0)
     movable = reach > _FEEBLE * best
     return np.where(movable, (best / np.where(movable, reach, 1)) ** 2, np.inf)
+
+
+def _unavoidable(rows: Array, softness: Array) -> Array:
+    """[checkpoint, limit]: how much of a push there a plan on the limit passes on at once.
+
+    That is next to none, unless the signal has an inverse response and must get worse to get better.
+    """
+    shares = np.zeros(softness.shape)
+    for limit, (G, soft) in enumerate(zip(rows.swapaxes(0, 1), softness.T, strict=True)):
+        if len(used := np.flatnonzero(np.isfinite(soft))):
+            G = G[used]
+            give = np.diag(soft[used] * (G**2).sum(1))
+            shares[used, limit] = np.linalg.solve(G @ G.T + give, give[0])
+    return shares
 
 
 def _coasts(design: Design, h: Array) -> NDArray[np.bool_]:

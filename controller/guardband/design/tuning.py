@@ -36,7 +36,7 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     relapse: int = 10
     # Each such surprise multiplies the variance of the noise by this, until they stop.
     relapse_noise: float = 4.0
-    # In σ: a trend that is not yet an alarm. In the longest window, it lets the loads move.
+    # In σ: a trend in the longest window that is not yet an alarm, but lets the loads move.
     creep: float = 3.4
     # After a change: the σ of each state's rate, over the change that the alarm shows; that of
     # each parameter, over what it was; and the state's variance, over what the change explains.
@@ -63,6 +63,8 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     noise_like_correction: float = 2.0
     # In σ: e is no longer noise if it carries a limit or an input this far.
     noise_like_excursion: float = 4.5
+    # The share of θ's variance that may be learned while an inverse response plays out.
+    learned_at_once: float = 0.5
     # In σ of the stated noise: an estimate this far outside a limit is not there by chance.
     plainly_outside: float = 3.0
     # In bursts of violations: a surplus that is put down to chance, and the most that counts.
@@ -126,8 +128,6 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tolerated_shortfall: float = 0.1
 
     # ---- The way back from a surprise
-    # The shares of the far margin for θ that are tried in turn, where all of it cannot be met.
-    far_margin_kept: tuple[float, ...] = (0.5, 0.0)
     # The gentle plan's stiffness, and how many times its cost the strict plan may have.
     gentle_stiffness: float = 2.0
     most_cost_ratio: float = 2.5

@@ -81,14 +81,12 @@ class ChangeDetector:
 
     def _classify(self, prior: Estimate, usual: Array, trends: Array, evidence: Array) -> Alarm:
         tuning, runs = self._tuning, np.arange(len(trends))
-        surprised = evidence.max(2) > tuning.gate**2
-        # A wild reading that ends a growing trend is part of that trend.
-        foreseen = (prior.trends[:, 1:] ** 2 > tuning.creep**2 * usual[:, 1:]).any((1, 2))
-        sudden = surprised[:, 0] & ~foreseen
+        surprised, window = evidence.max((1, 2)) > tuning.gate**2, evidence.max(2).argmax(1)
+        # A wild reading that ends a growing trend shows better in that trend's window.
+        sudden = surprised & (window == 0)
         outlier = sudden & ~prior.doubted & (not self._exact)
         jump = sudden & ~outlier & (prior.since_alarm >= tuning.relapse)
-        change = surprised.any(1) & ~outlier & ~jump
-        window = np.where(jump | outlier, 0, evidence.max(2).argmax(1))
+        change = surprised & ~outlier & ~jump
         mean = (trends * self._to_mean)[runs, window]
         return Alarm(outlier, jump, change, window, evidence[runs, window].argmax(1), mean)
 

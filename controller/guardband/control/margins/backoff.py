@@ -47,9 +47,9 @@ class Backoff:
 class Margins:
     """The tables of one set of matrices, applied to any runs."""
 
-    def __init__(self, design: Design, tables: Propagation, h: Array) -> None:
-        self._design, self._tables, self._shape = design, tables, h.shape[:2]
-        self._count = h[:, :, 0].size
+    def __init__(self, design: Design, tables: Propagation, unavoidable: Array) -> None:
+        self._design, self._tables, self._unavoidable = design, tables, unavoidable
+        self._shape, self._count = unavoidable.shape, unavoidable.size
         self._excursions = tables.from_e.reshape(-1, len(tables.steady))
         self._once_settled = tables.future + _variance(design.filter.steady.P, tables.from_error)
 
@@ -100,7 +100,12 @@ class Margins:
             # P_θ has closed along the instruments, so a plan that stays at rest must lie on them.
             regressors = regressors - unknown.unlearned[:, None]
             S = (regressors.transpose(2, 0, 1) @ self._tables.from_regressors).swapaxes(0, 1)
-            from_theta = _variance(unknown.covariance, S + unknown.sensitivity)
+            S = S + unknown.sensitivity
+            from_theta = _variance(unknown.covariance, S)
+            # What is yet to be learned will move the plan, and may do so past the limit.
+            R = (S[:, :, :count].reshape(*S.shape[:2], *self._shape) * self._unavoidable).sum(2)
+            passed_on = self._design.tuning.learned_at_once * _variance(unknown.covariance, R)
+            from_theta[:, :count] += np.tile(passed_on, self._shape[0])
         variance = unknown.from_noise[:, :count] + unknown.from_e[:, :count]
         noise = np.sqrt(variance).reshape(runs, *self._shape)
         sigma = np.sqrt(variance + from_theta[:, :count]).reshape(noise.shape)

@@ -45,7 +45,8 @@ class Planner:
         self._programme = Programme(design, linearisation, h)
         self._tables = propagate(design, linearisation, h)
         self._reserve = Reserve(design, self._tables.input_step)
-        self.margins, self.bands = Margins(design, self._tables, h), Bands(h[0])
+        self.margins = Margins(design, self._tables, self._programme.unavoidable)
+        self.bands = Bands(h[0])
         self.lattice = Lattice(design, linearisation)
         self._targets: dict[bytes, Target] = {}
         # Each interval's regressors are those of its middle step. The tail keeps the last ones, as
@@ -143,7 +144,7 @@ class Planner:
             programme.slack(room - spare, u, low, high, self._reserve.travel),
             room,
             design.tuning.tolerated_shortfall * backoff.sigma + bounds.excess + spare,
-            total - certain,
+            np.maximum(total - certain, 0),
         )
         found = solve_or_give_way(design, programme, posed, start.recovering)
         causes = (backoff.noise, backoff.parameters, backoff.adaptive)

@@ -1,10 +1,9 @@
 """Solving the plan, and giving way where it cannot be met.
 
-First to give is the far margin for θ, as the readings will have closed it by then. Next, the strict
-plan meets its limits at any price. After a gust toward a limit that would mean full power, back and
-forth, to save a millimetre, and a real plant would leave the range of its model. So it is weighed
-against a gentle plan that heads for the same safe rest, and gives way to that if it costs several
-times as much.
+The strict plan meets its limits at any price. After a gust toward a limit that would mean full
+power, back and forth, to save a millimetre, and a real plant would leave the range of its model. So
+it is weighed against a gentle plan that heads for the cheapest safe rest, and gives way to that if it
+costs several times as much.
 """
 
 from dataclasses import dataclass
@@ -43,37 +42,15 @@ def solve_or_give_way(
 ) -> Found:
     multipliers, failed = programme.strict.solve_each(posed.slack)
     moves = programme.moves(multipliers @ programme.strict.G)
-    infeasible = failed | _falls_short(programme, posed, moves)
-    gentle, short = np.zeros(len(moves), bool), infeasible.copy()
-    for kept in design.tuning.far_margin_kept if short.any() else ():
-        runs = np.flatnonzero(short & (posed.for_theta > posed.tolerated).any((1, 2)))
-        if not len(runs):
-            break
-        eased = take(posed, runs)
-        given = (1 - kept) * np.maximum(eased.for_theta, 0)
-        given[:, 0] = 0
-        eased.room, eased.slack = eased.room + given, programme.eased(eased.slack, given)
-        found, unsolved = programme.strict.solve_each(eased.slack)
-        tried = programme.moves(found @ programme.strict.G)
-        met = ~(unsolved | _falls_short(programme, eased, tried))
-        runs = runs[met]
-        infeasible[runs] = not kept
-        posed.room[runs], posed.slack[runs] = eased.room[met], eased.slack[met]
-        multipliers[runs], moves[runs], short[runs], failed[runs] = (
-            found[met],
-            tried[met],
-            False,
-            False,
-        )
-    for run in np.flatnonzero(infeasible | recovering):
+    shortfall = -posed.room - programme.limited(moves) - posed.tolerated
+    gentle = np.zeros(len(moves), bool)
+    for run in np.flatnonzero(failed | recovering | (shortfall > 0).any((1, 2))):
         one = take(posed, np.array([run]))
         if (better := _gentler(design, programme, one, multipliers[run], failed[run])) is not None:
             moves[run], gentle[run] = programme.moves(better[None])[0], True
-    return Found(posed.free + moves, np.asarray(multipliers.any(1)), infeasible | gentle, gentle)
-
-
-def _falls_short(programme: Programme, posed: Posed, moves: Array) -> Flags:
-    return np.asarray((posed.room + programme.limited(moves) < -posed.tolerated).any((1, 2)))
+    # The margin for θ is there to be used up as θ is learned.
+    infeasible = failed | gentle | (shortfall > posed.for_theta).any((1, 2))
+    return Found(posed.free + moves, np.asarray(multipliers.any(1)), infeasible, gentle)
 
 
 def _gentler(
@@ -82,7 +59,7 @@ def _gentler(
     """For one run, the corrections of a plan to prefer to the strict one, if there is one."""
     tuning, G, linearisation = design.tuning, programme.strict.G, programme.linearisation
     strict, active = multipliers @ G, programme.prices(multipliers) > 0
-    to_rest = linearisation.prediction.to_rest @ strict[-design.model.m :]
+    to_rest = programme.to_safe_rest(posed.slack[0])
     slack, everything = posed.slack[0] + G @ to_rest, np.ones(active.shape[1], bool)
 
     def gentle(limits: Flags) -> Array | None:
@@ -104,7 +81,7 @@ def _gentler(
             return partly
     if not (active.any(0) & programme.coasts).any() or (gentlest := gentle(everything)) is None:
         return None
-    departure = posed.free[0, 0] - (posed.free + programme.moves(strict[None]))[0, -1]
+    departure = posed.free[0, 0] - (posed.free + programme.moves(to_rest[None]))[0, -1]
     unavoidable = departure @ linearisation.lqr.P @ departure
 
     def cost(corrections: Array) -> float:
