@@ -5,7 +5,7 @@ the knots and in the tail, and its room within its rate limit between knots. Onl
 Whatever changes while running, such as a set point, a limit or θ, is in the slack.
 """
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,6 +80,20 @@ class Programme:
     def moves(self, corrections: Array) -> Array:
         """What each run's corrections add to its path."""
         return np.asarray(corrections @ self.forced).reshape(len(corrections), len(self.h) + 1, -1)
+
+    def solve_ranked(self, slacks: Array, lesser: Array) -> tuple[Array, NDArray[np.bool_]]:
+        """As `strict.solve_each`, but this much of each limit's back-off gives way to the rest."""
+        count, firm = len(self._limit_rows), slacks.copy()
+        firm[:, :count] += lesser.reshape(len(firm), -1)[:, self._limit_rows] / self._lengths[:count]
+        found, failed = self._ranked.solve_each(np.hstack([slacks[:, :count], firm]))
+        found[:, count : 2 * count] += found[:, :count]
+        return found[:, count:], failed
+
+    @cached_property
+    def _ranked(self) -> LeastDistance:
+        count = len(self._limit_rows)
+        softness = np.append(self._give[:count] / self._tuning.stiffness**0.5, self.strict.softness)
+        return LeastDistance(np.vstack([self._G[:count], self._G]), softness)
 
     def slack(self, room: Array, u: Array, low: Array, high: Array, travel: Array | None) -> Array:
         """Each run's slacks with no correction, from its room in each limit and its inputs `u`."""

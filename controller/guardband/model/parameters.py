@@ -112,14 +112,15 @@ def parameters(
 
 
 def _delays(model: Model) -> dict[str, Array]:
-    """For each input, the derivative of `B_late` by its delay in steps.
+    """For each input, the slope of `B_late` over its delay in steps, a little past the stated one.
 
     Every real actuator lags a little. A filter that could not say so would take the input for
     weaker than it is, and the stiffer feedback that follows would make the loop swing.
     """
     stated, B = model.stated, model.stated.B
     if stated.continuous:
-        B = expm(stated.A * stated.period_s * (1 - model.late_share)) @ B * stated.period_s
+        acting = 0.75 * (1 - model.late_share) * stated.period_s
+        B = expm(stated.A * acting) @ B * stated.period_s
     return dict(zip(stated.inputs, B.T, strict=True)) if stated.uncertainty else {}
 
 

@@ -25,9 +25,9 @@ class Instruments:
         covariance = Spread.of(model, design.noise, gain).covariance
         covariance = covariance + model.held_weight(design.noise.in_transit)
         own, effect = design.tuning.backlash
-        echo = own * np.sqrt(variances(held + newer @ gain, covariance))
+        self._echo = own * np.sqrt(variances(held + newer @ gain, covariance))
         # An echo whose effect dwarfs the noise cannot be biased by it.
-        self._backlash = np.minimum(echo, effect / (design.effect_in_noise + 1e-300))
+        self._backlash = np.minimum(self._echo, effect / (design.effect_in_noise + 1e-300))
         self._is_load = np.arange(len(found)) >= found.terms
         self._effect = np.where(self._is_load, 0, design.effect_in_noise)
         self._response_steps, self._least_move = design.response_steps, design.tuning.least_move
@@ -41,7 +41,8 @@ class Instruments:
         marked = (moved > self._least_move * size.max(1, initial=0)[:, None]) & (heading != 0)
         heading = np.where(marked.any(1, keepdims=True) | (heading == last.heading), heading, 0)
         moving = heading.any(1, keepdims=True)
-        followed = np.minimum(np.maximum(last.followed, regressors - play), regressors + play)
+        slack = np.where(moving, play, self._echo * noise_scale[:, None])
+        followed = np.minimum(np.maximum(last.followed, regressors - slack), regressors + slack)
         recent = last.recent + departure / self._response_steps
         return replace(
             last,

@@ -40,6 +40,7 @@ class Backoff:
     noise: Array
     parameters: Array
     adaptive: Array
+    firm: Array  # the part of `parameters` that no reading can close in time: the next step's own
     sigma: Array  # the spread that they allow for
     input_sigma: Array  # [run, point, input]: that of the feedback on e
 
@@ -95,7 +96,7 @@ class Margins:
     def along(self, unknown: Uncertainty, regressors: Array, bounds: Bounds) -> Backoff:
         """For a plan with these regressors in each interval."""
         count, runs = self._count, len(regressors)
-        from_theta = np.zeros(unknown.from_noise.shape)
+        from_theta, passed_on = np.zeros(unknown.from_noise.shape), np.zeros((runs, 1, 1))
         if unknown.covariance.any():
             # P_θ has closed along the instruments, so a plan that stays at rest must lie on them.
             regressors = regressors - unknown.unlearned[:, None]
@@ -104,11 +105,11 @@ class Margins:
             from_theta = _variance(unknown.covariance, S)
             # What is yet to be learned will move the plan, and may do so past the limit.
             R = (S[:, :, :count].reshape(*S.shape[:2], *self._shape) * self._unavoidable).sum(2)
-            passed_on = self._design.tuning.learned_at_once * _variance(unknown.covariance, R)
-            from_theta[:, :count] += np.tile(passed_on, self._shape[0])
-        variance = unknown.from_noise[:, :count] + unknown.from_e[:, :count]
-        noise = np.sqrt(variance).reshape(runs, *self._shape)
-        sigma = np.sqrt(variance + from_theta[:, :count]).reshape(noise.shape)
+            passed_on = self._design.tuning.learned_at_once * _variance(unknown.covariance, R)[:, None]
+        variance = (unknown.from_noise + unknown.from_e)[:, :count].reshape(runs, *self._shape)
+        own = variance + from_theta[:, :count].reshape(variance.shape)
+        noise, sigma, firm = np.sqrt(variance), np.sqrt(own + passed_on), np.zeros(own.shape)
+        firm[:, 0] = bounds.z[0] * (np.sqrt(own[:, 0]) - noise[:, 0])
         # The plan knows what e will do to the inputs, so they need no reserve for it.
         inputs = unknown.from_noise[:, count:] * unknown.noise_scale[:, None] ** 2
         inputs = np.sqrt(inputs + from_theta[:, count:]).reshape(runs, -1, self._design.model.m)
@@ -116,6 +117,7 @@ class Margins:
             bounds.z * noise,
             bounds.z * (sigma - noise),
             unknown.widening * noise,
+            firm,
             sigma * unknown.noise_scale[:, None, None],
             inputs,
         )

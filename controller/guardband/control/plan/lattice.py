@@ -32,7 +32,7 @@ class Lattice:
         self._design, self._theta, n = design, linearisation.theta, model.n
         held, newer = np.split(found.regressors[:, :-1], [n + model.m], axis=1)
         steady = held + np.pad(newer, ((0, 0), (n, 0)))
-        # How the regressors answer a push: in a step, under the feedback, and at the set point.
+        # How the regressors answer a push: in a step and in two, under the feedback, and at the set point.
         unit = np.diag(task.cost.R) ** -0.5
         B = (model.B + model.B_late) * unit
         weighed = B.T @ lqr.P[:n, :n]
@@ -44,9 +44,8 @@ class Lattice:
         )
         fed_back = np.linalg.inv(np.eye(n + model.m) - model.closed_loop(lqr.K))[:, :n]
         target = Target(model, task.cost, task.inputs, task.goal.setpoints.rows)
-        on_input = steady[:, n:]
         self._answers = np.array(
-            [on_input @ at_once, steady @ fed_back, steady @ target.from_push.T]
+            [newer @ at_once, steady[:, n:] @ at_once, steady @ fed_back, steady @ target.from_push.T]
         )
         # A quick bound on the mismatch, which is all that most steps need.
         between = np.abs(self._answers @ found.directions)
@@ -64,7 +63,7 @@ class Lattice:
         )
 
     def mismatch(self, theta: Array) -> Array:
-        """The largest gain of those three loops, by the fourth powers of their eigenvalues."""
+        """The largest gain of those loops, by the fourth powers of their eigenvalues."""
         directions = self._design.parameters.directions * (theta - self._theta)[:, None]
         loops = directions[:, None] @ self._answers
         twice = loops @ loops

@@ -144,7 +144,7 @@ class Planner:
             programme.slack(room - spare, u, low, high, self._reserve.travel),
             room,
             design.tuning.tolerated_shortfall * backoff.sigma + bounds.excess + spare,
-            np.maximum(total - certain, 0),
+            np.maximum(total - certain - backoff.firm, 0),
         )
         found = solve_or_give_way(design, programme, posed, start.recovering)
         causes = (backoff.noise, backoff.parameters, backoff.adaptive)

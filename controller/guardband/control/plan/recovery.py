@@ -1,6 +1,6 @@
 """Solving the plan, and giving way where it cannot be met.
 
-The strict plan meets its limits at any price. After a gust toward a limit that would mean full
+First to give is the margin for θ, which the readings will close. Next, the strict plan meets its limits at any price. After a gust toward a limit that would mean full
 power, back and forth, to save a millimetre, and a real plant would leave the range of its model. So
 it is weighed against a gentle plan that heads for the cheapest safe rest, and gives way to that if it
 costs several times as much.
@@ -24,7 +24,7 @@ class Posed:
     slack: Array
     room: Array  # inside each bound, with no correction
     tolerated: Array  # the shortfall that is not flagged
-    for_theta: Array  # the part of the back-off that is for θ
+    for_theta: Array  # the part of the back-off that may go as θ is learned
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,15 @@ def solve_or_give_way(
 ) -> Found:
     multipliers, failed = programme.strict.solve_each(posed.slack)
     moves = programme.moves(multipliers @ programme.strict.G)
-    shortfall = -posed.room - programme.limited(moves) - posed.tolerated
+    shortfall = _shortfall(programme, posed, moves)
+    ranked = np.flatnonzero(
+        (shortfall > posed.for_theta).any((1, 2)) & posed.for_theta.any((1, 2))
+    )
+    if len(ranked):
+        found, unsolved = programme.solve_ranked(posed.slack[ranked], posed.for_theta[ranked])
+        multipliers[ranked[~unsolved]], failed[ranked[~unsolved]] = found[~unsolved], False
+        moves = programme.moves(multipliers @ programme.strict.G)
+        shortfall = _shortfall(programme, posed, moves)
     gentle = np.zeros(len(moves), bool)
     for run in np.flatnonzero(failed | recovering | (shortfall > 0).any((1, 2))):
         one = take(posed, np.array([run]))
@@ -51,6 +59,10 @@ def solve_or_give_way(
     # The margin for θ is there to be used up as θ is learned.
     infeasible = failed | gentle | (shortfall > posed.for_theta).any((1, 2))
     return Found(posed.free + moves, np.asarray(multipliers.any(1)), infeasible, gentle)
+
+
+def _shortfall(programme: Programme, posed: Posed, moves: Array) -> Array:
+    return np.asarray(-posed.room - programme.limited(moves) - posed.tolerated)
 
 
 def _gentler(
