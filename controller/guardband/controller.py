@@ -77,7 +77,8 @@ class Controller:
                 "model: its numbers and the cost's differ too widely to compute with; "
                 "check their units, and rate_hz"
             ) from None
-        self._stated = (np.arange(len(self.design.parameters)) < self.design.parameters.terms) * 1.0
+        found = self.design.parameters
+        self._stated, self._unit = found.factors * 1.0, np.where(found.delays, scenario.period_s, 1)
         self._notices: list[Event] = []
         self.reset()
 
@@ -142,8 +143,8 @@ class Controller:
             saturated=bool(outcome.saturated[0]),
             fault=not outcome.sensed.seen.all(),
             events=events,
-            parameters=self._stated + learned.theta[0],
-            deviations=np.sqrt(np.abs(learned.covariance[0].diagonal())),
+            parameters=self._stated + self._unit * learned.theta[0],
+            deviations=self._unit * np.sqrt(np.abs(learned.covariance[0].diagonal())),
         )
 
     def get_ready(self) -> None:

@@ -307,7 +307,7 @@ def test_a_large_plant_has_one_factor_for_each_row_and_input_and_learns_them():
     controller = Controller(scenario)
     weak = build_plant(replace(scenario, simulation=Simulation(gain=0.7)))
     decisions, plant = drive(controller, 100, weak)
-    assert len(controller.parameter_names) == 24 + 4 + 24
+    assert len(controller.parameter_names) == 24 + 4 + 4 + 24
     assert decisions[-1].parameters[24:28] == pytest.approx([0.7] * 4, abs=0.15)
     assert np.abs(plant.state).max() < 0.3
 

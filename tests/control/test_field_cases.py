@@ -73,9 +73,7 @@ def test_random_inverse_responses_do_too(seed):
 
 def test_a_plant_with_a_zero_outside_the_circle_does_not_latch_outside_its_limit():
     trace = simulate(stock("latches-outside"), 2000, 12)
-    # From this start no input avoids the limit, so the first steps are outside it, and flagged.
-    assert trace.infeasible[:4].all()
-    assert trace.holds_at_every_step(start=4)
+    assert trace.holds_at_every_step()
     assert trace.violated.mean() < 0.05
 
 

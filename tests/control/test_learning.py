@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -20,16 +21,31 @@ from tests.runlog.making import Run
 def test_a_weak_heater_is_reported_in_its_own_names_and_its_margin_closes():
     flight = fly(stock("fan"), hot_end((0.72, 1, 1, 1)), [22, 22], 500)
     names, last = Controller(stock("fan")).parameter_names, flight.decisions[-1]
-    assert names == ["block on block", "power on block", "block on sensor", "load on block"]
+    assert names[:3] == ["block on block", "power on block", "block on sensor"]
+    assert names[3:] == ["delay of power", "load on block"]
     said = [event for event in flight.events if event.kind is EventKind.LEARNED]
     assert [event.split()[:2] + event.split()[3:] for event in said] == [
         ["power", "is", "weaker", "than", "stated"]
     ]
     assert float(said[0].split()[2].rstrip("%")) == pytest.approx(28, abs=8)
-    assert (np.abs(last.parameters - [1, 0.72, 1, 0]) <= 3 * last.deviations).all()
+    assert (np.abs(last.parameters - [1, 0.72, 1, 0, 0]) <= 3 * last.deviations).all()
     assert last.deviations[1] < 0.01
     assert last.backoff_parameters < 0.2 * max(each.backoff_parameters for each in flight.decisions)
     assert pickle.loads(pickle.dumps(said[0])).kind is EventKind.LEARNED
+
+
+def test_an_actuator_that_lags_is_not_taken_for_a_weak_one():
+    law = Controller(stock("motor"))
+    late = build_plant(replace(law.scenario, simulation=Simulation(delay_s=0.03)))
+    decisions = []
+    for _ in range(60):
+        decisions.append(law.step(late.measure()[0]))
+        late.step(decisions[-1].u)
+    learned = dict(zip(law.parameter_names, decisions[-1].parameters, strict=True))
+    assert learned["delay of voltage"] == pytest.approx(0.03, abs=0.01)
+    assert learned["voltage on speed"] == pytest.approx(1, abs=0.05)
+    said = [event for decision in decisions for event in decision.events]
+    assert any(re.fullmatch(r"voltage acts 0.0\d+ s later than stated", event) for event in said)
 
 
 def test_an_exact_model_has_no_margin_for_its_parameters_but_still_takes_up_a_load():
@@ -70,10 +86,17 @@ def test_a_plant_that_changes_far_past_its_uncertainty_is_relearned(gain):
 )
 def test_a_long_rest_neither_winds_up_the_covariance_nor_lets_the_estimates_wander(scenario, wrong):
     law = Controller(scenario)
-    batch, terms = law.batch(4), law.design.parameters.terms
-    simulate(scenario, 3000, 4, batch=batch, **wrong)
+    batch, terms, early = law.batch(4), law.design.parameters.terms, []
+
+    def note(step, y):
+        if step == 500:
+            early.append(batch.state.learned.theta)
+        return y
+
+    simulate(scenario, 3000, 4, batch=batch, sense=note, **wrong)
     learned = batch.state.learned
-    assert np.abs(learned.theta[:, :terms]).max() < 0.15
+    assert np.abs(learned.theta[:, law.design.parameters.factors]).max() < 0.15
+    assert np.abs(learned.theta - early[0])[:, :terms].max() < 0.05
     assert learned.covariance.diagonal(0, 1, 2)[:, :terms].max() < 0.25**2
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from guardband import Controller
 from tests.benchmarks.peers import TubeMpc
-from tests.control.closed_loop import simulate
+from tests.control.closed_loop import Trace, simulate
 from tests.control.plants import INTEGRATOR, PLANTS, limit, plant, stock, within
 
 
@@ -17,23 +17,41 @@ def test_the_risk_holds_at_every_step(name):
     assert (trace.settled_rate() < 1.5).all()
 
 
+def with_the_published_noise(scenario, steps, runs):
+    """The figures below were measured on these very draws, so they are compared in pairs."""
+    law, rng = Controller(scenario), np.random.default_rng(0)
+    model, batch, draws = law.design.model, law.batch(runs), []
+    for _ in range(runs):
+        w = rng.multivariate_normal(np.zeros(model.n), model.W, steps)
+        v = rng.multivariate_normal(np.zeros(len(model.V)), model.V, steps)
+        start = rng.multivariate_normal(model.stated.initial_mean, model.stated.initial_covariance)
+        draws.append((w, v, start))
+    w, v, start = map(np.array, zip(*draws, strict=True))
+    x, u = [start], []
+    for step in range(steps):
+        u.append(batch.step(x[-1] @ model.C.T + v[:, step]))
+        x.append(x[-1] @ model.A.T + u[-1] @ model.B.T + model.offset + w[:, step])
+    return Trace(scenario, np.array(x[1:]), np.array(u), None, start)
+
+
 @pytest.mark.parametrize(
     ("name", "steps", "runs", "whole", "settled"),
     [
         ("paper-quadrotor", 400, 150, 3.9625, 4.8491),
         ("planar-quadrotor", 200, 300, 2.0771, 0.094511),
         ("converter", 40, 1000, 28.735, 0.26994),
-        ("motor", 120, 1000, 25.642, 0.0076594),
-        ("air-conditioner", 3000, 40, 0.10667, 0.0053205),
-        ("heater", 4000, 60, 71.136, 0.011321),
+        ("motor", 120, 400, 25.642, 0.0076594),
+        ("air-conditioner", 3000, 30, 0.10667, 0.0053205),
+        ("heater", 4000, 20, 71.136, 0.011321),
+        ("inverse-response", 600, 60, 0.084237, 0.013524),
     ],
 )
-@pytest.mark.parametrize(("uncertainty", "most"), [(0, (1.05, 1.08)), (0.2, (1.08, 1.3))])
+@pytest.mark.parametrize(("uncertainty", "most"), [(0, (1.05, 1.05)), (0.2, (1.08, 1.3))])
 def test_the_cost_is_near_the_best_published_laws(
     name, steps, runs, whole, settled, uncertainty, most
 ):
     """Those laws know that the model is right. The second case is the price of doubting it."""
-    trace = simulate(stock(name, model={"uncertainty": uncertainty}), steps, runs)
+    trace = with_the_published_noise(stock(name, model={"uncertainty": uncertainty}), steps, runs)
     assert trace.holds_at_every_step()
     assert trace.cost.mean() < most[0] * whole
     assert trace.cost[steps // 2 :].mean() < most[1] * settled

@@ -31,7 +31,9 @@ def gust(**kick):
     ids=lambda wrong: next(iter(wrong)),
 )
 def test_the_long_run_risk_holds(wrong):
-    assert (simulate(stock("motor"), 2000, 30, **wrong).settled_rate() < 1.2).all()
+    trace = simulate(stock("motor"), 2000, 30, **wrong)
+    assert (trace.settled_rate() < 1.2).all()
+    assert trace.x[1000:, :, 0].mean(0).min() > -0.3
 
 
 @pytest.mark.parametrize(

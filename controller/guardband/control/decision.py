@@ -63,7 +63,8 @@ class Decision:
     saturated: bool  # an input or rate limit holds the command back
     fault: bool  # some part of this step's measurement was missing or not finite
     events: tuple[Event, ...]  # what changed at this step; nearly always empty
-    # Each term as a factor on the stated one and each load, with their standard deviations.
+    # Each term as a factor on the stated one, the seconds by which each input acts later than
+    # stated, and each load; then their standard deviations.
     parameters: Array = field(default_factory=lambda: np.zeros(0))
     deviations: Array = field(default_factory=lambda: np.zeros(0))
 

@@ -6,7 +6,8 @@ from guardband.control.decision import Event, EventKind
 from guardband.control.state import State
 from guardband.control.step import Outcome, Stepper
 
-# A parameter is reported once it has moved by this many deviations, and a term by this share.
+# A parameter is reported once it has moved by this many deviations, and by this share: of itself,
+# or for a load, of the largest term on its state.
 _DEVIATIONS, _LEAST_SHARE = 3.0, 0.08
 # The change in the logarithm of a back-off that is worth a word, and what counts as none.
 _WIDER, _AS_STATED = 0.2, 0.02
@@ -67,12 +68,23 @@ class Reporter:
         theta, variance = state.learned.theta[0], state.learned.covariance[0].diagonal()
         deviation = np.sqrt(np.maximum(variance, 0))
         news = np.abs(theta - self._theta) > np.maximum(_DEVIATIONS * deviation, self._least)
+        if not news.any():
+            return []
+        terms, regressors = self._parameters.terms, state.estimate.regressors[0]
+        largest = np.abs(self._parameters.as_loads * regressors[:terms]).max(1, initial=0)
+        news[terms:] &= np.abs(theta - self._theta)[terms:] > _LEAST_SHARE * largest
         events = []
         for index in np.flatnonzero(news):
             value, subject = theta[index], self._parameters.subjects[index]
             if index >= self._parameters.terms:
                 text = f"{subject} is {value:+.3g} a second"
                 self._least[index] = abs(value) / 2
+            elif self._parameters.delays[index]:
+                way, seconds = (
+                    "sooner" if value < 0 else "later",
+                    abs(value) * self._stated.period_s,
+                )
+                text = f"{subject} acts {seconds:.2g} s {way} than stated"
             elif abs(value) < _LEAST_SHARE / 2:
                 text = f"{subject} is as stated again"
             else:

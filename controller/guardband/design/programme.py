@@ -60,7 +60,10 @@ class Programme:
         self._limit_rows = self._used[self._used < limit_give.size]
         # Only the last correction moves the steady state, which each block checks last.
         ends = np.cumsum([each.size for _, each in blocks[:3]])
-        last = [np.arange(end - each.shape[1], end) for end, (_, each) in zip(ends, blocks[:3], strict=True)]
+        last = [
+            np.arange(end - each.shape[1], end)
+            for end, (_, each) in zip(ends, blocks[:3], strict=True)
+        ]
         self._at_rest = np.flatnonzero(np.isin(self._used, np.concatenate(last)))
         self._resting = LeastDistance(
             self._G[self._at_rest, -design.model.m :], self.strict.softness[self._at_rest]
@@ -84,7 +87,9 @@ class Programme:
     def solve_ranked(self, slacks: Array, lesser: Array) -> tuple[Array, NDArray[np.bool_]]:
         """As `strict.solve_each`, but this much of each limit's back-off gives way to the rest."""
         count, firm = len(self._limit_rows), slacks.copy()
-        firm[:, :count] += lesser.reshape(len(firm), -1)[:, self._limit_rows] / self._lengths[:count]
+        firm[:, :count] += (
+            lesser.reshape(len(firm), -1)[:, self._limit_rows] / self._lengths[:count]
+        )
         found, failed = self._ranked.solve_each(np.hstack([slacks[:, :count], firm]))
         found[:, count : 2 * count] += found[:, :count]
         return found[:, count:], failed

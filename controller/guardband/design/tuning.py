@@ -37,7 +37,7 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # Each such surprise multiplies the variance of the noise by this, until they stop.
     relapse_noise: float = 4.0
     # In σ: a trend in the longest window that is not yet an alarm, but lets the loads move.
-    creep: float = 3.4
+    creep: float = 3.9
     # After a change: the σ of each state's rate, over the change that the alarm shows; that of
     # each parameter, over what it was; and the state's variance, over what the change explains.
     change_size: float = 2.0
@@ -120,10 +120,11 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     limit_reserve: float = 0.03
     # In ticks: a reserve that is not the noise's comes in over this span, as knots spread out.
     reserve_ramp: int = 8
-    # A shortfall costs this many times what removing it at the easiest checkpoint would.
-    stiffness: float = 1e8
+    # A shortfall costs this many times what removing it at the easiest checkpoint would. More would
+    # spend the input on the next few steps, which it barely reaches.
+    stiffness: float = 1e6
     # The plan aims inside each bound by this share of σ, and of the deficit that it has to remove.
-    aim_inside: tuple[float, float] = (1e-3, 1e-5)
+    aim_inside: tuple[float, float] = (1e-3, 1e-4)
     # In σ: a smaller shortfall is not flagged.
     tolerated_shortfall: float = 0.1
 

@@ -35,6 +35,11 @@ class Parameters:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def factors(self) -> Flags:
+        """The parameters that scale a stated coefficient."""
+        return (np.arange(len(self)) < self.terms) & ~self.delays
+
     def transition(self, model: Model, theta: Array) -> Array:
         """The model's transition matrix for each θ in [..., parameter]."""
         return model.transition + (self.directions * theta[..., None, :]) @ self.regressors

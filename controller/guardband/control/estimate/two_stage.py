@@ -203,7 +203,9 @@ class TwoStageFilter:
         """
         found, resting = self._design.parameters, ~prior.heading.any(1)[:, None, None]
         withheld = K[:, : found.terms] * resting
-        K[:, found.terms :] += found.as_loads @ (withheld * prior.instruments[:, : found.terms, None])
+        K[:, found.terms :] += found.as_loads @ (
+            withheld * prior.instruments[:, : found.terms, None]
+        )
         K[:, : found.terms] -= withheld
         return K
 

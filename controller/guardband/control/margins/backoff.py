@@ -105,7 +105,9 @@ class Margins:
             from_theta = _variance(unknown.covariance, S)
             # What is yet to be learned will move the plan, and may do so past the limit.
             R = (S[:, :, :count].reshape(*S.shape[:2], *self._shape) * self._unavoidable).sum(2)
-            passed_on = self._design.tuning.learned_at_once * _variance(unknown.covariance, R)[:, None]
+            passed_on = (
+                self._design.tuning.learned_at_once * _variance(unknown.covariance, R)[:, None]
+            )
         variance = (unknown.from_noise + unknown.from_e)[:, :count].reshape(runs, *self._shape)
         own = variance + from_theta[:, :count].reshape(variance.shape)
         noise, sigma, firm = np.sqrt(variance), np.sqrt(own + passed_on), np.zeros(own.shape)

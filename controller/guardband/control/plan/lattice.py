@@ -45,7 +45,12 @@ class Lattice:
         fed_back = np.linalg.inv(np.eye(n + model.m) - model.closed_loop(lqr.K))[:, :n]
         target = Target(model, task.cost, task.inputs, task.goal.setpoints.rows)
         self._answers = np.array(
-            [newer @ at_once, steady[:, n:] @ at_once, steady @ fed_back, steady @ target.from_push.T]
+            [
+                newer @ at_once,
+                steady[:, n:] @ at_once,
+                steady @ fed_back,
+                steady @ target.from_push.T,
+            ]
         )
         # A quick bound on the mismatch, which is all that most steps need.
         between = np.abs(self._answers @ found.directions)

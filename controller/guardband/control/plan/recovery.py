@@ -43,9 +43,7 @@ def solve_or_give_way(
     multipliers, failed = programme.strict.solve_each(posed.slack)
     moves = programme.moves(multipliers @ programme.strict.G)
     shortfall = _shortfall(programme, posed, moves)
-    ranked = np.flatnonzero(
-        (shortfall > posed.for_theta).any((1, 2)) & posed.for_theta.any((1, 2))
-    )
+    ranked = np.flatnonzero((shortfall > posed.for_theta).any((1, 2)) & posed.for_theta.any((1, 2)))
     if len(ranked):
         found, unsolved = programme.solve_ranked(posed.slack[ranked], posed.for_theta[ranked])
         multipliers[ranked[~unsolved]], failed[ranked[~unsolved]] = found[~unsolved], False
@@ -78,18 +76,18 @@ def _gentler(
         found = programme.gentle(limits).solve(slack)
         return None if found is None else found @ G + to_rest
 
-    def overrun(corrections: Array, limits: Flags) -> float:
-        """The worst shortfall in these limits, over what is tolerated."""
+    def overruns(corrections: Array) -> Array:
+        """Each limit's worst shortfall over what is tolerated, and at least 1."""
         room = posed.room + programme.limited(programme.moves(corrections[None]))
-        return float((-room / posed.tolerated)[0][:, limits].max(initial=0))
+        return np.asarray((-room / posed.tolerated)[0].max(0, initial=1))
 
     if failed or not active.any():
         return gentle(everything) if failed else None
-    # The limit that is lost first is no reason to break another, such as a current or a tilt.
-    lost = programme.same_band[np.argwhere(active)[0, 1]]
-    if (others := overrun(strict, ~lost)) > 1:
-        partly = gentle(lost)
-        if partly is not None and overrun(partly, ~lost) < others / 2:
+    # A limit that is lost anyway is no reason to break another, such as a current or a tilt.
+    overrun = overruns(strict)
+    lost = programme.same_band[overrun.argmax() if overrun.max() > 1 else active.any(0).argmax()]
+    if (overrun[~lost] > 1).any() and (partly := gentle(lost)) is not None:
+        if np.log(overruns(partly) / overrun).sum() < 0:
             return partly
     if not (active.any(0) & programme.coasts).any() or (gentlest := gentle(everything)) is None:
         return None
