@@ -6,6 +6,7 @@ from guardband.identify.recording import Recording
 from guardband.scenario import Scenario
 from guardband.scenario.schema import Constraint, Control, Model
 from guardband.scenario.simulation import Simulation
+from guardband.scenario.units import measured_states, unit_of
 
 
 def carried_over(recording: Recording) -> tuple[Scenario, list[str]]:
@@ -22,6 +23,7 @@ def carried_over(recording: Recording) -> tuple[Scenario, list[str]]:
     }
     lost = [f'the limit "{c.name}"' for c in rig.constraint if c.name not in kept]
     lost += [f'the set point of "{name}"' for name in rig.setpoint if name not in renamed]
+    signals = [*recording.outputs, *recording.inputs]
     scenario = Scenario(
         names,
         name=rig.name,
@@ -32,6 +34,7 @@ def carried_over(recording: Recording) -> tuple[Scenario, list[str]]:
         joint=joint,
         control=Control(sensor_timeout_s=rig.control.sensor_timeout_s),
         link=rig.link,
+        units={name: unit for name in signals if (unit := unit_of(rig, name))},
     )
     notes = [f"Left out {what}: it is on a signal that the fit does not have." for what in lost]
     if (recording.inputs, recording.outputs) == (rig.model.inputs, rig.outputs):
@@ -46,11 +49,7 @@ def carried_over(recording: Recording) -> tuple[Scenario, list[str]]:
 
 def _as_outputs(rig: Scenario, outputs: list[str]) -> dict[str, str]:
     """For each of the rig's names that an output measures directly, that output."""
-    renamed = {}
-    if rig.measurement:
-        for output, row in zip(rig.outputs, rig.measurement.C, strict=True):
-            if output in outputs and [weight for weight in row if weight] == [1]:
-                renamed[rig.model.states[row.index(1)]] = output
+    renamed = {state: name for name, state in measured_states(rig).items() if name in outputs}
     return renamed | {name: name for name in outputs}
 
 

@@ -24,6 +24,7 @@ _TABLES = {
     "simulation": "The rig's simulated plant, which `verify` and `demo` use in place of the model.",
     "device": "The rig's devices.",
     "trip": "The rig's hard trips.",
+    "units": "Labels for the pages.",
 }
 _KEYS = {
     ("", "rate_hz"): "To change the rate, run identify again with --rate: it restates the noise.",

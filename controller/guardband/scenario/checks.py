@@ -19,6 +19,7 @@ MAX_NUMBERS = 20_000_000
 MAX_RATE_HZ = 10_000
 MIN_RATE_HZ = 1e-5
 MAX_NAME_LENGTH = 100
+MAX_UNIT_LENGTH = 20
 # Products of a few such numbers still fit in a double.
 MAX_MAGNITUDE = 1e30
 
@@ -34,6 +35,7 @@ def check_scenario(scenario: Scenario) -> None:
     _check_products(scenario)
     _check_control(scenario)
     _check_signals("setpoint", scenario.setpoint, scenario)
+    _check_units(scenario)
     check_hardware(scenario)
     check_simulation(scenario)
 
@@ -151,6 +153,16 @@ def _check_signals(key: str, values: dict[str, float], scenario: Scenario) -> No
         if name not in known:
             raise unknown(f"{key}.{name}", "state", name, known)
         _check_size(f"{key}.{name}", value)
+
+
+def _check_units(scenario: Scenario) -> None:
+    known = dict.fromkeys([*scenario.model.states, *scenario.outputs, *scenario.model.inputs])
+    for name, unit in scenario.units.items():
+        if name not in known:
+            raise unknown(f"units.{name}", "signal", name, known)
+        _at_most(f"units.{name}", len(unit), MAX_UNIT_LENGTH, "characters")
+        if not unit.isprintable():
+            raise InputError(f"units.{name}: expected printable characters, got {unit!r}")
 
 
 def _check_risk(key: str, risk: float) -> None:

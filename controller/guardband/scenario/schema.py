@@ -109,6 +109,7 @@ class Scenario(Table, frozen=True):
     thermostat: Thermostat | None = None
     device: list[Device] = msgspec.field(default_factory=list)
     trip: dict[str, Trip] = msgspec.field(default_factory=dict)
+    units: dict[str, str] = msgspec.field(default_factory=dict)
 
     @property
     def outputs(self) -> list[str]:
