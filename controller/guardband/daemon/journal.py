@@ -1,5 +1,7 @@
 """Where the daemon's news goes: the log, the telemetry socket and standard error."""
 
+from collections import deque
+
 from guardband.link.process import Say
 from guardband.link.telemetry import Publisher
 from guardband.link.ticker import clock
@@ -7,6 +9,8 @@ from guardband.runlog.records import Event, Step
 from guardband.runlog.writer import LogWriter
 
 _QUIET_S = 60.0
+# A new viewer is told this many of the first events, and of the last. All must fit its queue.
+_RECAPPED = 40
 
 
 class Journal:
@@ -16,21 +20,35 @@ class Journal:
         self.log, self.telemetry, self.say = log, telemetry, say
         self._log_error: str | None = None
         self._quiet_until: dict[str, float] = {}
+        self._first_events: list[Event] = []
+        self._last_events: deque[Event] = deque(maxlen=_RECAPPED)
+        self._last_step: list[Step] = []
 
     def event(self, kind: str, text: str) -> None:
-        self.telemetry.publish(self.log.event(kind, text))
+        self._publish(self.log.event(kind, text))
         self.say(text)
 
     def stepped(self, step: Step, events: tuple[str, ...]) -> None:
         """Pass on a step that is in the log already, and the controller's events with it."""
         self.telemetry.publish(step)
+        self._last_step = [step]
         for text in events:
-            self.telemetry.publish(Event(step.time_s, "controller", text))
+            self._publish(Event(step.time_s, "controller", text))
             self._say_rarely("controller", text)
 
     def warn(self, kind: str, text: str) -> None:
-        self.telemetry.publish(self.log.event(kind, text))
+        self._publish(self.log.event(kind, text))
         self._say_rarely(kind, f"warning: {text}")
+
+    def recap(self, viewers: set[bytes]) -> None:
+        """No viewer can connect in time for the start, and a slow plant's next step is far off."""
+        for record in (*self._first_events, *self._last_events, *self._last_step):
+            self.telemetry.publish(record, viewers)
+
+    def _publish(self, event: Event) -> None:
+        self.telemetry.publish(event)
+        full = len(self._first_events) >= _RECAPPED
+        (self._last_events if full else self._first_events).append(event)
 
     def _say_rarely(self, kind: str, text: str) -> None:
         """For news that can come at every tick, all of which is in the log."""

@@ -140,6 +140,9 @@ class _Loop:
             if not sample:
                 session.notice_silence(now)
             self._orders.carry_out()
+            if self._published and self._published[0] is not session.controller.scenario:
+                # Viewers must have a new limit before the first step under it.
+                self._pulse()
             self._keeper.tend()
             if now >= chores_at:
                 chores_at = now + _TURN_S
@@ -150,9 +153,12 @@ class _Loop:
     def _chores(self, now: float) -> None:
         journal = self._session.journal
         self._notifier.feed(now)
-        if journal.telemetry.tend(now) or now >= self._pulse_at:
+        newcomers = journal.telemetry.tend(now)
+        if newcomers or now >= self._pulse_at:
             self._pulse_at = now + _PULSE_S
             self._pulse()
+        if newcomers:
+            journal.recap(newcomers)
         journal.watch_disk()
         self._give_up_on_absent_plant(now)
 
@@ -163,7 +169,9 @@ class _Loop:
         header = journal.log.header
         # Encoded once, as a large scenario would take milliseconds each time.
         state, stated = self._orders.state(), cast("dict[str, Any]", self._published[1])
-        journal.telemetry.publish(Pulse(VERSION, header.run, state, header.limit_names, stated))
+        of_run = (journal.log.now(), header.purpose, header.parameter_names)
+        pulse = Pulse(VERSION, header.run, state, header.limit_names, stated, *of_run)
+        journal.telemetry.publish(pulse)
 
     def _give_up_on_absent_plant(self, now: float) -> None:
         session = self._session

@@ -4,6 +4,7 @@ It is not PUB and SUB: a PUB socket files every subscription, without limit, on 
 """
 
 import time
+from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -28,21 +29,21 @@ class Publisher:
     def __init__(self, channel: Channel) -> None:
         self._channel, self._viewers = channel, Audience()
 
-    def publish(self, record: object) -> None:
-        if self._viewers.peers:
+    def publish(self, record: object, only: Collection[bytes] | None = None) -> None:
+        if peers := self._viewers.peers if only is None else only:
             data = msgspec.json.encode(record)
-            for peer in self._viewers.peers:
+            for peer in peers:
                 self._channel.send_to(peer, data)
 
-    def tend(self, now: float) -> bool:
-        """Call often. True if a new viewer has come."""
+    def tend(self, now: float) -> set[bytes]:
+        """Call often. Gives the viewers that are new."""
         self._viewers.forget_silent(now)
-        before = len(self._viewers.peers)
+        before = set(self._viewers.peers)
         for _ in range(_MOST_ASKS):
             if not self._channel.wait(0):
                 break
             self._viewers.admit(self._channel.receive_from()[0], now)
-        return len(self._viewers.peers) > before
+        return self._viewers.peers.keys() - before
 
 
 class Subscriber:

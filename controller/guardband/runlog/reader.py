@@ -23,13 +23,15 @@ _MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Log:
-    """The files of one run. `problems`, `dropped` and `complete` are known once it is read."""
+    """The files of one run. All but the header and scenario is known only once it is read."""
 
     def __init__(self, files: list[Path], header: Header, problems: list[str], whole: bool) -> None:
         self.files, self.header = files, header
         self.scenario = logged_scenario(header.scenario, files[0])
         self.problems = list(problems)
-        self.dropped = 0
+        self.dropped, self.end_s = 0, 0.0
+        # Whether files of the run were left out on purpose.
+        self.partial = not whole and header.part > 0
         self._known_problems, self._whole = problems, whole
 
     @property
@@ -60,11 +62,15 @@ class Log:
                         f"{path.name}: {record.dropped:,} records before {record.time_s:.1f} s "
                         "were dropped, as the disk was full or slow"
                     )
+            self.end_s = batch[-1].time_s if batch else self.end_s
             yield batch
         if not isinstance(last, End):
             raise Damage("it has no closing record")
-        if last.continued and self._whole and path == self.files[-1]:
-            self.problems.append(f"{path.name}: the run goes on in a file that is missing")
+        if last.continued and path == self.files[-1]:
+            if self._whole:
+                self.problems.append(f"{path.name}: the run goes on in a file that is missing")
+            else:
+                self.partial = True
 
 
 def open_log(paths: LogPaths, *, alone: bool = False) -> Log:

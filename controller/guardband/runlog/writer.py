@@ -118,13 +118,19 @@ class LogWriter:
         late_s: float = 0.0,
         compute_s: float = 0.0,
         latency_s: float | None = None,
+        time_s: float | None = None,
     ) -> Step:
-        """`y`, `applied`, `missed` and `age` are exactly what the controller was given."""
-        if self.lockstep and self._stepped:
+        """`y`, `applied`, `missed` and `age` are exactly what the controller was given.
+
+        In lock-step, `time_s` sets the log's clock.
+        """
+        if time_s is not None:
+            self._time_s = time_s
+        elif self.lockstep and self._stepped:
             self._time_s += (1 + missed) * self._scenario.period_s
         self._stepped = True
         step = Step(
-            self._now(),
+            self.now(),
             tick,
             _numbers(y) or [],
             _numbers(applied),
@@ -153,7 +159,7 @@ class LogWriter:
         return step
 
     def reset(self, tick: int = 0) -> None:
-        self._put(Reset(self._now(), tick))
+        self._put(Reset(self.now(), tick))
 
     def resumed(self) -> None:
         """The controller took up a state that no earlier record leads to."""
@@ -162,11 +168,11 @@ class LogWriter:
 
     def changed(self, scenario: Scenario) -> None:
         self._scenario = scenario
-        self._put(Change(self._now(), scenario_to_dict(scenario)))
+        self._put(Change(self.now(), scenario_to_dict(scenario)))
 
     def event(self, kind: str, text: str) -> Event:
         # Paths and device replies can hold lone surrogates, which JSON cannot.
-        event = Event(self._now(), kind, text.encode(errors="backslashreplace").decode())
+        event = Event(self.now(), kind, text.encode(errors="backslashreplace").decode())
         self._put(event)
         return event
 
@@ -174,7 +180,7 @@ class LogWriter:
         """Wait for as long as the disk makes progress. What it never took counts as dropped."""
         if self._end:
             return
-        self._end = End(self._now(), reason, dropped=self._gap)
+        self._end = End(self.now(), reason, dropped=self._gap)
         self._wake.set()
         stored = -1
         while self._thread.is_alive() and stored < self._sink.stored:
@@ -183,7 +189,8 @@ class LogWriter:
         self._sink.abandoned = True
         self.dropped += self._queued - self._sink.stored
 
-    def _now(self) -> float:
+    def now(self) -> float:
+        """The `time_s` of a record made now."""
         clock = time.monotonic()
         if not self.lockstep:
             self._time_s += clock - self._clock
@@ -218,7 +225,7 @@ class LogWriter:
 
     def _checkpoint(self) -> None:
         snapshot = self._controller.snapshot() if self._controller else None
-        record = Checkpoint(self._now(), scenario_to_dict(self._scenario), snapshot, self._gap)
+        record = Checkpoint(self.now(), scenario_to_dict(self._scenario), snapshot, self._gap)
         self._append(Checkpoint, record.time_s, encode(record))
         self._gap = 0
 

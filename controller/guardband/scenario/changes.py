@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+from msgspec.structs import replace
+
 from guardband.errors import InputError
 from guardband.scenario.files import scenario_from_dict, scenario_to_dict
 from guardband.scenario.schema import Constraint, Joint, Scenario
@@ -79,14 +81,27 @@ def _impose(table: dict[str, Any], key: str, value: float) -> None:
 
 def limits_in_force(scenario: Scenario, tick: int) -> dict[str, dict[str, float]]:
     """The `min`, `max` and `risk` that each constraint and group has at this tick."""
-    time_s = (tick + 1e-9) * scenario.period_s
-    limits = {}
+    limits = {
+        each.name: {
+            key: value
+            for key in ("min", "max", "risk")
+            if (value := getattr(each, key)) is not None
+        }
+        for each in constraints_in_force(scenario, tick)
+    }
+    return limits | {group.name: {"risk": group.risk} for group in scenario.joint}
+
+
+def constraints_in_force(scenario: Scenario, tick: int) -> list[Constraint]:
+    """Each as its schedule has it at this tick."""
+    time_s, found = (tick + 1e-9) * scenario.period_s, []
     for constraint in scenario.constraint:
         begun = [stage for stage in constraint.schedule if stage.at_s <= time_s]
-        limits[constraint.name] = {
+        values = {
             key: value
-            for entry in (constraint, *begun)
-            for key in ("min", "max", "risk")
-            if (value := getattr(entry, key)) is not None
+            for stage in begun
+            for key in ("terms", "min", "max", "risk")
+            if (value := getattr(stage, key)) is not None
         }
-    return limits | {group.name: {"risk": group.risk} for group in scenario.joint}
+        found.append(replace(constraint, schedule=[], **values))
+    return found

@@ -97,3 +97,6 @@ class Pulse(Message):
     state: State
     limit_names: list[str]
     scenario: dict[str, Any]
+    time_s: Annotated[float, msgspec.Meta(ge=0, le=1e18)] = 0.0
+    purpose: str = "run"
+    parameter_names: list[str] = msgspec.field(default_factory=list)
