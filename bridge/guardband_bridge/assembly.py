@@ -176,4 +176,5 @@ def _build_bus(devices: list[Device], scenario: Scenario, interlock: Interlock) 
     longest_s = min(_MAX_INTERVAL_S[fed], scenario.sensor_timeout_s / 4)
     # A whole number of polls to the period, so that one always ends just before the tick.
     interval_s = scenario.period_s / math.ceil(scenario.period_s / longest_s - 1e-9)
-    return Bus(port, devices, interlock, interval_s)
+    period_s = scenario.period_s
+    return Bus(port, devices, interlock, interval_s, period_s, scenario.link.hold_at(period_s))

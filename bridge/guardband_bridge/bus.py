@@ -15,7 +15,7 @@ from guardband_bridge.errors import (
     Silence,
     Unsuitable,
 )
-from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.safety.interlock import Command, Interlock
 from guardband_bridge.transports.port import Port
 
 _RETRY_S = 0.2
@@ -28,11 +28,22 @@ class Bus:
     """The safe input comes first, then a new command, then readings timed to end at the tick."""
 
     def __init__(
-        self, port: Port, devices: list[Device], interlock: Interlock, interval_s: float
+        self,
+        port: Port,
+        devices: list[Device],
+        interlock: Interlock,
+        interval_s: float,
+        period_s: float,
+        hold_s: float,
     ) -> None:
         self.port, self.devices, self.interval_s = port, devices, interval_s
         self._interlock = interlock
-        self._written: Mapping[str, float] | None = None
+        self._period_s, self._hold_s = period_s, hold_s
+        # The last command that was tried, and the last that every device took.
+        self._written: Command | None = None
+        self._delivered: Command | None = None
+        # The command that a driver is writing just now.
+        self._in_hand: Command | None = None
         self._refresh_at = self._polled_at = -math.inf
         self._poll_s = sum(device.driver.traffic().read_s for device in devices)
         port.hurry = self._must_stop
@@ -60,23 +71,39 @@ class Bus:
 
     def _work(self, poll: bool) -> float:
         now = self.port.now
-        inputs = self._interlock.inputs(now())
-        if inputs is None:
+        command = self._newest_command()
+        if command is None:
             self._written = None
             self._make_safe()
-        elif inputs is not self._written or now() >= self._refresh_at:
-            self._drive(inputs)
+        elif command is not self._written or now() >= self._refresh_at:
+            self._drive(command)
         if poll and now() >= (due_at := self._next_poll()):
             self._poll(due_at)
         waits = [self._next_poll()] if poll else [now() + _RETRY_S]
-        if inputs is None:
+        if command is None:
             waits += [each.retry_at for each in self.devices if each.state is not State.SAFE]
         else:
             waits.append(self._refresh_at)
         return min(waits)
 
     def _must_stop(self) -> bool:
-        return self._written is not None and self._interlock.inputs(self.port.now()) is None
+        if self._in_hand and self._too_old(self._in_hand):
+            return True
+        return self._written is not None and self._interlock.in_force(self.port.now()) is None
+
+    def _newest_command(self) -> Command | None:
+        command = self._interlock.in_force(self.port.now())
+        return None if command is None or self._too_old(command) else command
+
+    def _too_old(self, command: Command) -> bool:
+        """Whether a command that is not yet on the devices could reach them older than the hold.
+
+        Within its own period none is, since a newer one cannot exist.
+        """
+        age_s = self.port.now() - command.given_at
+        if command is self._delivered or age_s <= self._period_s:
+            return False
+        return age_s + max(device.driver.longest_write_s for device in self.devices) > self._hold_s
 
     def _make_safe(self) -> None:
         """Every stop is sent before any is checked, and to the devices that answer first."""
@@ -100,23 +127,31 @@ class Bus:
             if device.state is State.SAFE and not (device.vetted or device.refusal):
                 self._try(device, device.vet)
 
-    def _drive(self, inputs: Mapping[str, float]) -> None:
-        read_at = self._interlock.read_at if inputs is not self._written else None
+    def _drive(self, command: Command) -> None:
+        read_at = self._interlock.read_at if command is not self._written else None
         # Repeated if no command comes, to feed watchdogs and to switch relays on time.
-        self._written, self._refresh_at = inputs, self.port.now() + 1.2 * self.interval_s
-        for device in self.devices:
-            if device.actuators and device.identity:
-                self._try(device, partial(device.drive, self._newest))
+        self._written, self._refresh_at = command, self.port.now() + 1.2 * self.interval_s
+        driven = [device for device in self.devices if device.actuators and device.identity]
+        taken = [self._try(device, partial(self._write, device)) for device in driven]
+        if all(taken):
+            self._delivered = command
         if read_at is not None and self.exposed:
             self._interlock.delivered(self.port.now() - read_at)
         # One at a time, as the line may have little to spare.
         if due := list(filter(self._verify_due, self.devices)):
             self._verify(min(due, key=lambda device: device.verify_at))
 
-    def _newest(self) -> Mapping[str, float]:
-        if (inputs := self._interlock.inputs(self.port.now())) is None:
+    def _write(self, device: Device) -> None:
+        try:
+            device.drive(self._take_newest)
+        finally:
+            self._in_hand = None
+
+    def _take_newest(self) -> Mapping[str, float]:
+        self._in_hand = self._newest_command()
+        if self._in_hand is None:
             raise Interrupted
-        return inputs
+        return self._in_hand.inputs
 
     def _verify_due(self, device: Device) -> bool:
         return device.state in (State.SAFE, State.DRIVEN) and self.port.now() >= device.verify_at

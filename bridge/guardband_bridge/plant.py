@@ -12,7 +12,7 @@ from guardband.link.trips import Trips
 from guardband.scenario import Scenario
 from guardband_bridge.bus import Bus
 from guardband_bridge.device import State
-from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.safety.interlock import Command, Interlock
 from guardband_bridge.safety.timing import require_speed
 
 # The bridge must count as stalled a little before its guardian thinks so.
@@ -66,7 +66,8 @@ class DevicePlant(Plant):
         # After a freeze the lapse can come first, and must not wipe out the signs of the stall.
         self.interlock.notice_stall(self._now())
         names, self._commanded = self._scenario.model.inputs, commanded
-        self.interlock.command(dict(zip(names, u, strict=True)) if commanded else None)
+        inputs = dict(zip(names, u, strict=True))
+        self.interlock.command(Command(inputs, self._now()) if commanded else None)
 
     def check(self) -> str | None:
         self._require_suitable()

@@ -65,7 +65,7 @@ class SerialPlant(DevicePlant):
 
     @property
     def _driving(self) -> bool:
-        commanded = self.interlock.inputs(self._now()) is not None
+        commanded = self.interlock.in_force(self._now()) is not None
         return commanded or any(bus.exposed for bus in self.buses)
 
     def _beat(self, driving: bool) -> None:

@@ -8,6 +8,7 @@ from guardband_bridge.emulators.cable import emulator_for
 from guardband_bridge.emulators.modbus import ILLEGAL_ADDRESS, Modbus, Refused, holding
 from guardband_bridge.emulators.rig import Wiring
 from guardband_bridge.errors import DeviceFault, Silence
+from guardband_bridge.safety.interlock import Command
 from tests.bridge.helpers import Rehearsal, Tampered, example, modbus_heater
 
 POWER = holding(0x2600)
@@ -132,7 +133,12 @@ def test_a_command_that_is_overtaken_while_the_line_recovers_is_not_written():
     rehearsal.step([10.0])
     bench, before = rehearsal.bench, rehearsal.emulator.writes[POWER]
     port, wait_quiet = bench.ports[0], bench.ports[0].wait_quiet
-    port.wait_quiet = lambda seconds: (wait_quiet(seconds), bench.write([30.0], True))
+
+    def overtaken(seconds):
+        wait_quiet(seconds)
+        bench.interlock.command(Command({"power": 30.0}, port.clock))
+
+    port.wait_quiet = overtaken
     bench.write([20.0], True)
     bench.run_until(bench.clock + 1)
     assert (rehearsal.u, rehearsal.emulator.writes[POWER]) == ([30], before + 1)

@@ -200,9 +200,9 @@ def test_recovering_from_a_lost_reply_does_not_hold_back_the_safe_input(name, af
     rehearsal = driving(name)
     rehearsal.inject("partial@0+0.25")
     bench, port = rehearsal.bench, rehearsal.bench.ports[0]
-    lapse_at, inputs = bench.clock + after_s, bench.interlock.inputs
+    lapse_at, in_force = bench.clock + after_s, bench.interlock.in_force
     # By the port's clock, so that the lapse can fall within an exchange.
-    bench.interlock.inputs = lambda now: inputs(now) if port.clock < lapse_at else None
+    bench.interlock.in_force = lambda now: in_force(now) if port.clock < lapse_at else None
     apply, changes = rehearsal.rig.apply, []
     rehearsal.rig.apply = lambda name, u: (changes.append((rehearsal.rig.now, u)), apply(name, u))
     bench.run_until(lapse_at)
@@ -253,3 +253,41 @@ def test_under_random_faults_no_reading_is_false_no_command_old_and_the_end_is_s
         rehearsal.bench.clear()
         rehearsal.hold(None, 2)
         assert (rehearsal.fault, rehearsal.bench.not_ready()) == (None, None)
+
+
+@every_device
+@pytest.mark.parametrize("late_s", [-0.002, 0.09])
+@pytest.mark.parametrize("step", ["recover", "write"])
+def test_a_command_that_a_slow_exchange_holds_up_is_not_written(name, late_s, step):
+    rehearsal = driving(name)
+    bench, port = rehearsal.bench, rehearsal.bench.ports[0]
+    driver, seen, apply = bench.devices[0].driver, [], rehearsal.rig.apply
+    action, newer = getattr(driver, step), 2 * rehearsal.gentle()[0]
+    period_s = rehearsal.scenario.period_s
+    busy_s = max(rehearsal.scenario.link.hold_at(period_s) + late_s, period_s + 0.001)
+
+    def slowly(*values):
+        setattr(driver, step, action)
+        port.pause(busy_s)
+        return action(*values)
+
+    setattr(driver, step, slowly)
+    rehearsal.rig.apply = lambda name, u: (seen.append(u), apply(name, u))
+    bench.write([newer], True)
+    # The guard holds a command for a period longer than hold_s, so it has not lapsed.
+    bench.run_until(bench.clock + busy_s + 0.3)
+    assert max(seen) < 0.9 * newer
+    assert rehearsal.u == [0]
+
+
+def test_a_command_that_has_arrived_is_held_for_as_long_as_the_guard_says():
+    rehearsal = driving("board-heater")
+    rehearsal.bench.run_until(rehearsal.bench.clock + 1)
+    assert (rehearsal.u, rehearsal.fault) == (pytest.approx([20]), None)
+
+
+def test_at_a_slow_rate_a_command_may_be_tried_throughout_its_period():
+    rehearsal = driving(example("modbus-heater", rate_hz=1))
+    rehearsal.inject("silent@0+0.4")
+    rehearsal.step([40.0])
+    assert rehearsal.u == [40]

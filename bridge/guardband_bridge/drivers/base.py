@@ -83,6 +83,11 @@ class Driver(ABC, Generic[S]):
     @abstractmethod
     def traffic(self) -> Traffic: ...
 
+    @property
+    def longest_write_s(self) -> float:
+        """How long after it leaves a write may yet reach the device."""
+        return self.traffic().write_s + self.settings.timeout_s
+
     @abstractmethod
     def identify(self) -> str:
         """Name the device, or raise if it is something else. Changes nothing on it."""

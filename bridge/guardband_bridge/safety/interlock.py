@@ -4,8 +4,15 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 STALLED = "the bridge stalled while it drove the plant"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Command:
+    inputs: Mapping[str, float]
+    given_at: float
 
 
 class Interlock:
@@ -20,7 +27,7 @@ class Interlock:
         self._latencies: Counter[int] = Counter()
         # A command holds only while the loop shows that it is alive.
         self.alive_until = -math.inf
-        self._inputs: Mapping[str, float] | None = None
+        self._command: Command | None = None
         self._listeners: list[threading.Event] = []
 
     def listen(self) -> threading.Event:
@@ -28,16 +35,16 @@ class Interlock:
         self._listeners.append(event := threading.Event())
         return event
 
-    def command(self, inputs: Mapping[str, float] | None) -> None:
+    def command(self, command: Command | None) -> None:
         """None asks for the safe input."""
-        if inputs and not all(map(math.isfinite, inputs.values())):
+        if command and not all(map(math.isfinite, command.inputs.values())):
             self.trip("refused a command that is not a finite number")
-        self._inputs = None if self.fault else inputs
+        self._command = None if self.fault else command
         self.wake()
 
     def trip(self, fault: str) -> None:
         if self.fault is None:
-            self.fault, self._inputs = fault, None
+            self.fault, self._command = fault, None
             self.wake()
 
     def wake(self) -> None:
@@ -57,10 +64,10 @@ class Interlock:
         return None
 
     def notice_stall(self, now: float) -> None:
-        if self._inputs is not None and now > self.alive_until:
+        if self._command is not None and now > self.alive_until:
             self.trip(STALLED)
 
-    def inputs(self, now: float) -> Mapping[str, float] | None:
+    def in_force(self, now: float) -> Command | None:
         """What to drive now; None for the safe input."""
         self.notice_stall(now)
-        return None if self.fault else self._inputs
+        return None if self.fault else self._command
