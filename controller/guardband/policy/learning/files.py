@@ -20,6 +20,7 @@ from guardband.policy.file import (
 from guardband.policy.problem import Budget, Indices, Problem
 from guardband.policy.room import step_samples
 from guardband.policy.solution import Solution
+from guardband.runlog.disk import write_whole
 from guardband.scenario.files import parse_toml, read_json, read_text, scenario_from_dict
 from guardband.scenario.table import Table, convert, unknown
 from guardband.scenario.thermostat import Recording, Thermostat
@@ -249,9 +250,7 @@ def write_policy(path: str | Path, policy: Policy) -> None:
     check_destination(path)
     keys = msgspec.to_builtins(policy).items()
     lines = [b' "%s": %s' % (key.encode(), msgspec.json.encode(value)) for key, value in keys]
-    draft = path.with_name(f".{path.name}.new")
     try:
-        draft.write_bytes(b"{\n" + b",\n".join(lines) + b"\n}\n")
-        draft.replace(path)
+        write_whole(path, b"{\n" + b",\n".join(lines) + b"\n}\n")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
