@@ -59,3 +59,11 @@ def test_a_narrow_terminal_splits_no_name():
     row = ["temperature_max", "[/red]", "27 of 3,598"]
     print_plain_table(["Limit", "Risk", "Crossed"], [row], Console(file=shown, width=20))
     assert all(cell in shown.getvalue() for cell in row)
+
+
+def test_a_log_folder_is_made_only_when_the_log_is(tmp_path):
+    folder = tmp_path / "new" / "logs"
+    assert guardband("run", tmp_path / "missing.toml", "--log", f"{folder}/").returncode == 2
+    assert not folder.parent.exists()
+    result = guardband("demo", "heater", "--fast", "--duration", 1, "--log", f"{folder}/")
+    assert (result.returncode, len(list(folder.glob("heater-*.mcap")))) == (0, 1)

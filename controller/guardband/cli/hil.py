@@ -9,7 +9,7 @@ import typer
 
 from guardband.cli.common import JsonOption, ScenarioArgument, print_json, scenario_path
 from guardband.cli.device_options import FaultOption
-from guardband.cli.link_options import FastOption, SeedOption, log_path
+from guardband.cli.link_options import FastOption, SeedOption
 from guardband.errors import InputError
 
 _DEFAULT_S, _DEFAULT_FAST_TICKS = 30.0, 6000
@@ -51,9 +51,7 @@ def command(
         ),
     ] = False,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
-    log: Annotated[
-        Path | None, typer.Option(metavar="FILE", parser=log_path, help="Keep the daemon's log.")
-    ] = None,
+    log: Annotated[str | None, typer.Option(metavar="FILE", help="Keep the daemon's log.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run daemon, bridge and emulated devices together, and pass or fail. Opens no real port."""

@@ -5,22 +5,14 @@ from typing import Annotated
 
 import typer
 
-
-def log_path(text: str) -> Path:
-    """A Path forgets the slash that says "a folder", so the folder is made while it is known."""
-    if text.endswith(("/", "/.")):
-        Path(text).mkdir(parents=True, exist_ok=True)
-    return Path(text)
-
-
 DurationOption = Annotated[
     float | None, typer.Option(metavar="S", help="Stop after this many seconds of plant time.")
 ]
+# Text, since a Path forgets the slash that says "a folder".
 LogOption = Annotated[
-    Path | None,
+    str | None,
     typer.Option(
         metavar="FILE",
-        parser=log_path,
         help="A new log file, or a folder for one.",
         show_default="in ./logs",
     ),

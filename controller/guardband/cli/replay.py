@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from guardband.cli.common import JsonOption, console, print_json
-from guardband.cli.link_options import log_path
 from guardband.cli.log_options import AloneOption, LogsArgument
 from guardband.errors import InputError
 
@@ -29,11 +28,10 @@ def command(
         typer.Option("--resimulate", help="Close the loop, under the log's disturbances."),
     ] = False,
     new_log: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
             "--log",
             metavar="FILE",
-            parser=log_path,
             help="Keep the re-simulation as a log, to report on.",
         ),
     ] = None,
@@ -72,7 +70,7 @@ def _show(result: "Replay", shows: str, as_json: bool, **more: object) -> "Repla
     return result
 
 
-def _resimulate(log: "Log", other: "Scenario", new_log: Path | None, as_json: bool) -> "Replay":
+def _resimulate(log: "Log", other: "Scenario", new_log: str | None, as_json: bool) -> "Replay":
     from guardband.replay.summary import summarise
     from guardband.replay.whatif import resimulate
     from guardband.report.terminal import print_limits

@@ -33,7 +33,7 @@ class Demo:
     duration_s: float | None = None
     fast: bool = False
     seed: int = 0
-    log: Path | None = None
+    log: str | None = None
 
     @property
     def quickened(self) -> bool:

@@ -11,7 +11,7 @@ from guardband.runlog.writer import Rotation
 @dataclass(frozen=True)
 class Options:
     endpoint: str | None = None
-    log: Path | None = None
+    log: str | Path | None = None
     duration_s: float | None = None
     arm: bool = False
     shadow: bool = False

@@ -38,7 +38,7 @@ def compare_decisions(log: Log, other: Scenario) -> Replay:
     return outcome(log, comparison, rival.notes)
 
 
-def resimulate(log: Log, other: Scenario, path: Path) -> tuple[Replay, Costs, Path]:
+def resimulate(log: Log, other: Scenario, path: str | Path) -> tuple[Replay, Costs, Path]:
     """Close the loop round the other tuning, under the logged disturbances, and log that run.
 
     Whatever the logged model does not explain is taken as disturbance and sensor noise. By

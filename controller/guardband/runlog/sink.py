@@ -64,14 +64,17 @@ class _Spool(BytesIO):
 class Sink:
     """A write that fails is tried again where it stopped, so a full disk leaves no hole."""
 
-    def __init__(self, path: Path | None, name: str, header: Header, rotation: Rotation) -> None:
+    def __init__(
+        self, given: str | Path | None, name: str, header: Header, rotation: Rotation
+    ) -> None:
         self.error: str | None = None
         self.abandoned = False
         self.stored = 0
         self._header, self._rotation, self._name = header, rotation, name
         self._file: FileIO | None = None
         self._unflushed, self._sync_at = 0, math.inf
-        self._dated = path is None or path.is_dir()
+        path = None if given is None else Path(given)
+        self._dated = path is None or path.is_dir() or str(given).endswith(("/", "/."))
         try:
             self.path = self._choose_path(path)
             self._file = self._create()

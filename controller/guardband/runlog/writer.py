@@ -75,9 +75,7 @@ class LogWriter:
             law_version=controller.law_version if controller else 1,
             parameter_names=controller.parameter_names if controller else [],
         )
-        self._sink = Sink(
-            None if path is None else Path(path), scenario.name, self.header, rotation or Rotation()
-        )
+        self._sink = Sink(path, scenario.name, self.header, rotation or Rotation())
         self.path = self._sink.path
         self._queue: deque[tuple[type[Entry], float, bytes]] = deque()
         # Each counter has one thread that writes it, so none needs a lock.
