@@ -13,6 +13,7 @@ from guardband.control.decision import Branch, Decision, Event, EventKind
 from guardband.control.events import Reporter
 from guardband.control.observation import Observation
 from guardband.control.saved import restored, resumed
+from guardband.control.signals.timeline import forecast_of
 from guardband.control.state import to_plain
 from guardband.control.step import Stepper
 from guardband.design.aim import Aim, aim, notices
@@ -27,7 +28,9 @@ from guardband.model.problem import Goal
 from guardband.scenario import Scenario, load_scenario, with_limit, with_setpoint
 from guardband.scenario.compile import compile_goal, compile_model, compile_task
 from guardband.scenario.from_arrays import scenario_from_arrays, scenario_from_system
+from guardband.scenario.sources import checked_points
 from guardband.scenario.table import convert, unknown
+from guardband.tables.profiles import with_files_read
 
 _LIMIT_KEYS = ("min", "max", "risk")
 
@@ -39,12 +42,12 @@ class Batch:
         self._stepper, self.state = stepper, stepper.first(runs)
         self.infeasible: Flags = np.zeros(runs, bool)
 
-    def step(self, y: Array) -> Array:
+    def step(self, y: Array, proposed: Array | None = None) -> Array:
         """Measurements [run, output] in, commands [run, input] out."""
         y, shape = np.asarray(y, float), self.state.sensing.silent.shape
         if y.shape != shape:
             raise InputError(f"y: expected the shape {shape}, as [run, output], got {y.shape}")
-        command = self._stepper.step(self.state, Observation(y)).command
+        command = self._stepper.step(self.state, Observation(y, proposed=proposed)).command
         self.infeasible = command.branch == Branch.INFEASIBLE
         return command.u
 
@@ -60,10 +63,11 @@ class Controller:
                 "control.law: expected a linear law. A policy comes from `guardband learn`, "
                 "and runs through `build_controller(load_scenario(path))`"
             )
+        scenario = with_files_read(scenario)
         self.scenario, model, task = scenario, compile_model(scenario), compile_task(scenario)
         self._target = lru_cache(2)(
             lambda rows: Target(
-                model, task.cost, task.inputs, np.frombuffer(rows).reshape(-1, model.n)
+                model, self.design.task.cost, task.inputs, np.frombuffer(rows).reshape(-1, model.n)
             )
         )
         try:
@@ -77,8 +81,6 @@ class Controller:
                 "model: its numbers and the cost's differ too widely to compute with; "
                 "check their units, and rate_hz"
             ) from None
-        found = self.design.parameters
-        self._stated, self._unit = found.factors * 1.0, np.where(found.delays, scenario.period_s, 1)
         self._notices: list[Event] = []
         self.reset()
 
@@ -111,25 +113,30 @@ class Controller:
         *,
         missed: int = 0,
         age: ArrayLike | None = None,
+        proposed: ArrayLike | None = None,
     ) -> Decision:
         """Decide on one measurement; NaN stands for an output with no new reading.
 
         `applied` is the input in force since the last step (by default, the last command).
         `missed` counts the ticks skipped since then, and `age` each reading's lateness in ticks.
         """
-        stated, state = self.design.model.stated, self._state
+        stated, state, outputs = self.design.model.stated, self._state, self.scenario.outputs
         if not (isinstance(missed, Real) and missed >= 0 and missed % 1 == 0):
             raise InputError(f"missed: expected a count of ticks, got {missed!r}")
         observation = Observation(
-            _row("y", y, stated.outputs),
-            None if age is None else _ticks_late(age, stated.outputs),
+            _row("y", y, outputs),
+            None if age is None else _ticks_late(age, outputs),
             None if applied is None else _row("applied", applied, stated.inputs),
             int(missed),
+            None if proposed is None else _row("proposed", proposed, stated.inputs),
         )
         outcome = self._stepper.step(state, observation)
         command, learned = outcome.command, state.learned
         events, self._notices = (*self._notices, *self._reporter.report(state, outcome)), []
         noise, parameters, adaptive = command.backoff[0]
+        values, deviations = self.design.parameters.values(
+            learned.theta[0], learned.covariance[0].diagonal()
+        )
         return Decision(
             u=command.u[0],
             margins=outcome.margins[0],
@@ -143,8 +150,8 @@ class Controller:
             saturated=bool(outcome.saturated[0]),
             fault=not outcome.sensed.seen.all(),
             events=events,
-            parameters=self._stated + self._unit * learned.theta[0],
-            deviations=self._unit * np.sqrt(np.abs(learned.covariance[0].diagonal())),
+            parameters=values,
+            deviations=deviations,
         )
 
     def get_ready(self) -> None:
@@ -168,7 +175,7 @@ class Controller:
         return aim(self.design, goal, target.stated(goal.setpoints, self.design.model))
 
     def _note_the_rest(self) -> None:
-        texts = notices(self.design, self._stepper.aim) if self.design.task.law == "default" else []
+        texts = notices(self.design, self._stepper.aim) if self.design.task.plans else []
         self._notices = [Event(EventKind.REST, text) for text in texts]
 
     def set_setpoint(self, **values: float) -> None:
@@ -179,6 +186,15 @@ class Controller:
         for key in values.keys() - _LIMIT_KEYS:
             raise unknown("set_limit", "key", key, _LIMIT_KEYS)
         self.update(with_limit(self.scenario, name, **_floats(values)))
+
+    def set_forecast(self, name, seconds, values):
+        future, signal = (
+            self._state.future,
+            next(s for s in self.design.task.signals if s.name == name),
+        )
+        points = checked_points(name, np.column_stack([seconds, values]), signal.low, signal.high)
+        new = forecast_of(name, points, self._stepper.timeline.now_s(future), future.forecast(name))
+        future.forecasts = [*(f for f in future.forecasts if f.name != name), new]
 
     def gains(self) -> dict[str, Any]:
         gains: dict[str, Any] = msgspec.to_builtins(self.design.gains())

@@ -4,13 +4,11 @@ import math
 from collections import deque
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from guardband.model import Array
-from guardband.model.stated import StatedModel
 from guardband.scenario import Scenario
-from guardband.scenario.arrays import model_arrays, signal_row
+from guardband.scenario.arrays import sensor_and_start, signal_row
 from guardband_sim.noise import Noise
 from guardband_sim.physics import Physics
 from guardband_sim.wiring import wire
@@ -97,7 +95,7 @@ class Plant:
         self._x, self._tick = x, self._tick + 1
 
     def _start(self, scenario: Scenario, safe: Array, seed: np.random.SeedSequence) -> Array:
-        wiring, arrays = self.wiring, _stated_arrays(scenario)
+        wiring, arrays = self.wiring, sensor_and_start(scenario)
         mean, covariance = arrays.initial_mean, arrays.initial_covariance
         rest = self._physics.rest(safe)
         x = np.repeat(rest[:, None], self.runs, axis=1)
@@ -114,7 +112,7 @@ class Plant:
     def _fit_sensor(self, scenario: Scenario, seed: np.random.SeedSequence) -> None:
         physics, simulation, outputs = self._physics, scenario.simulation, scenario.outputs
         covariance = (
-            _stated_arrays(scenario).V
+            sensor_and_start(scenario).V
             if physics.sensor_noise is None
             else np.eye(len(outputs)) * physics.sensor_noise**2
         )
@@ -153,12 +151,6 @@ class ResampledPlant(Plant):
             if self._elapsed > 1 - 1e-9:
                 super().step(self._mean_input)
                 self._mean_input[:] = self._elapsed = 0.0
-
-
-def _stated_arrays(scenario: Scenario) -> StatedModel:
-    """The scenario's sensor and start, which a rig has even before it has dynamics."""
-    blank = replace(scenario.model, time="discrete", A=0, B=[], noise_covariance=0)
-    return model_arrays(replace(scenario, model=blank))
 
 
 def _delay_in_steps(scenario: Scenario, period_s: float) -> tuple[int, float]:

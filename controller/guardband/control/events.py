@@ -5,6 +5,7 @@ import numpy as np
 from guardband.control.decision import Event, EventKind
 from guardband.control.state import State
 from guardband.control.step import Outcome, Stepper
+from guardband.model.parameters import Kind
 
 # A parameter is reported once it has moved by this many deviations, and by this share: of itself,
 # or for a load, of the largest term on its state.
@@ -24,8 +25,7 @@ class Reporter:
             design.parameters,
         )
         self._theta, self._level = np.zeros(len(design.parameters)), np.zeros(len(design.owners))
-        terms = np.arange(len(design.parameters)) < design.parameters.terms
-        self._least = np.where(terms, _LEAST_SHARE, 0)
+        self._least = np.where(design.parameters.kinds == Kind.LOAD, 0, _LEAST_SHARE)
         self._blind: bool | None = None
         self._alarmed_at, self._outside = -np.inf, False
 
@@ -71,22 +71,22 @@ class Reporter:
         if not news.any():
             return []
         terms, regressors = self._parameters.terms, state.estimate.regressors[0]
-        largest = np.abs(self._parameters.as_loads * regressors[:terms]).max(1, initial=0)
+        largest = np.abs(self._parameters.as_loads * regressors).max(1, initial=0)
         news[terms:] &= np.abs(theta - self._theta)[terms:] > _LEAST_SHARE * largest
         events = []
+        found, values = self._parameters, self._parameters.values(theta, variance)[0]
         for index in np.flatnonzero(news):
-            value, subject = theta[index], self._parameters.subjects[index]
-            if index >= self._parameters.terms:
+            value, subject, kind = theta[index], found.subjects[index], found.kinds[index]
+            if kind == Kind.LOAD:
                 text = f"{subject} is {value:+.3g} a second"
                 self._least[index] = abs(value) / 2
-            elif self._parameters.delays[index]:
-                way, seconds = (
-                    "sooner" if value < 0 else "later",
-                    abs(value) * self._stated.period_s,
-                )
-                text = f"{subject} acts {seconds:.2g} s {way} than stated"
+            elif kind == Kind.DELAY:
+                way = "sooner" if value < 0 else "later"
+                text = f"{subject} acts {abs(values[index]):.2g} s {way} than stated"
             elif abs(value) < _LEAST_SHARE / 2:
                 text = f"{subject} is as stated again"
+            elif kind != Kind.FACTOR:
+                text = f"{subject} is {values[index]:.3g}, where {found.nominal[index]:g} is stated"
             else:
                 way = "weaker" if value < 0 else "stronger"
                 text = f"{subject} is {abs(value):.0%} {way} than stated"

@@ -24,6 +24,16 @@ class Command:
     outside: Flags  # further outside a limit than noise explains
 
 
+@dataclass(slots=True)
+class Now:
+    """What the step has worked out for a law."""
+
+    margins: Array
+    low: Array  # these two bound this step's command
+    high: Array
+    proposed: Array
+
+
 class Law(Protocol):
     """It writes only `state.law`."""
 
@@ -39,5 +49,5 @@ class Law(Protocol):
     def follow(self, state: State, sensed: Sensed) -> None:
         """Move on by a tick, after the estimator has."""
 
-    def decide(self, state: State, margins: Array, low: Array, high: Array) -> Command:
-        """`low` and `high` bound this step's command. Runs that are blind may get any."""
+    def decide(self, state: State, now: Now) -> Command:
+        """Runs that are blind may get any command."""

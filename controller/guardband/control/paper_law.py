@@ -4,7 +4,8 @@ import numpy as np
 
 from guardband.control.estimate.dead_time import ahead
 from guardband.control.estimate.estimator import Sensed
-from guardband.control.law import Command
+from guardband.control.law import Command, Now
+from guardband.control.signals.timeline import Timeline
 from guardband.control.state import OpenLoop, State
 from guardband.design.aim import Aim
 from guardband.design.offline import Design
@@ -15,7 +16,7 @@ from guardband.model.linear import variances
 class LqrLaw:
     """Blind to the limits. Its μ is the estimate, so ψ looks one step ahead of that."""
 
-    def __init__(self, design: Design, aim: Aim) -> None:
+    def __init__(self, design: Design, aim: Aim, timeline: Timeline) -> None:
         self._design, self._model, self._aim = design, design.model, aim
         self._carry = design.noise.carry[: design.model.n]
 
@@ -30,7 +31,8 @@ class LqrLaw:
         """It plans nothing."""
 
     def _ahead(self, state: State) -> Array:
-        return ahead(self._model.transition, state.estimate.x, state.sensing.inputs[:, 1:])
+        x, inputs = state.estimate.x, state.sensing.inputs[:, 1:]
+        return ahead(self._design.parameters, state.learned.theta, x, inputs, np.zeros(0))
 
     def follow(self, state: State, sensed: Sensed) -> None:
         P = state.estimate.P[:1] if state.estimate.steady.all() else state.estimate.P
@@ -60,9 +62,9 @@ class LqrLaw:
             len(held), bool
         )
 
-    def decide(self, state: State, margins: Array, low: Array, high: Array) -> Command:
+    def decide(self, state: State, now: Now) -> Command:
         u, penalised = self._command(state)
-        _, psi, backoff = self._margin(state, np.minimum(np.maximum(u, low), high))
+        _, psi, backoff = self._margin(state, np.minimum(np.maximum(u, now.low), now.high))
         by_cause = np.zeros((len(u), 3, psi.shape[1]))
         by_cause[:, 0] = backoff
         return Command(

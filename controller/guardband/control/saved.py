@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from guardband.control.state import Moment, State, from_plain
+from guardband.control.state import Forecast, Moment, State, from_plain
 from guardband.control.step import Stepper
 from guardband.errors import InputError
 
@@ -12,9 +12,9 @@ from guardband.errors import InputError
 def restored(stepper: Stepper, saved: dict[str, Any]) -> State:
     like = stepper.first(1)
     seen = like.sensing.silent > 0
-    like.history = [
-        Moment(like.estimate, like.learned, like.sensing.inputs[:, :2], np.zeros(seen.shape), seen)
-    ]
+    drive = stepper.design.model.operating_point[None, stepper.design.model.n :]
+    like.history = [Moment(like.estimate, like.learned, drive, np.zeros(seen.shape), seen)]
+    like.future.forecasts = [Forecast("", "", 0.0, 0.0)]
     try:
         if saved["fingerprint"] != like.fingerprint:
             raise ValueError("it is another model's")

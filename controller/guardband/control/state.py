@@ -49,7 +49,7 @@ class Moment:
 
     estimate: Estimate  # these two as they were a tick before
     learned: Learned
-    inputs: Array  # the two that acted in between
+    drive: Array  # the rest of z: the inputs and disturbances that acted in between, and 1
     y: Array
     seen: Flags
 
@@ -59,6 +59,7 @@ class Sensing:
     """What went into the plant and what came out."""
 
     inputs: Array  # [tick, input]: oldest first, back to the one that is only now leaving the plant
+    disturbances: Array  # at the last tick
     silent: Counts  # [output]: ticks since each was last read
     blind: Flags  # some output has never been read, or is silent past the time-out
 
@@ -80,8 +81,13 @@ class Tube:
 
     e: Array  # [copy, held state]
     covariance: Array
-    gains: Array
+    closed: Array  # A + B K, for each copy
     ahead: Array  # x̂
+
+    @property
+    def gain(self) -> Array:
+        """K of the first copy, which is the one that acts on the plant."""
+        return self.closed[:, 0, self.ahead.shape[1] :]
 
 
 @dataclass(slots=True)
@@ -92,6 +98,7 @@ class Solution:
     u: Array
     psi: Array
     backoff: Array  # [cause, limit]
+    backoff_ahead: Array  # [checkpoint, limit]
     constrained: Flags
     infeasible: Flags
     gentle: Flags
@@ -101,7 +108,7 @@ class Solution:
 class Plan:
     """How the next plan is to be made."""
 
-    cell: Counts  # [term]: the point of the lattice of θ at which its matrices are built
+    cell: Counts  # the point of the lattice at which its matrices are built
     recovering: Flags  # from a surprise, and not yet back on a strict plan
     still: Flags  # the last one may be followed
 
@@ -126,6 +133,33 @@ class OpenLoop:
 
 
 @dataclass(slots=True)
+class Forecast:
+    """It stands in for what the scenario states of a signal."""
+
+    name: str
+    packed: str  # its times and then its values, as text, so that a snapshot copies nothing
+    issued_s: float
+    interval_s: float  # since the one before it, or 0
+
+
+@dataclass(slots=True)
+class Future:
+    """The signals' clocks, and what has been heard of them. It outlasts a restart."""
+
+    tick: int  # the controller's own clock, which starts at 0
+    epoch_s: float  # the Unix time at which it did, or 0 if nobody has said
+    forecasts: list[Forecast]
+    recipe: str  # "ready", "running" or "held"
+    recipe_s: Array
+    waits: Flags  # the recipe, for the plant to catch up
+    readings: Array  # [measured signal]: the last that was sound,
+    read_s: Array  # and its time
+
+    def forecast(self, name: str) -> Forecast | None:
+        return next((each for each in self.forecasts if each.name == name), None)
+
+
+@dataclass(slots=True)
 class State:
     """Each stage of the step writes only its own part."""
 
@@ -136,6 +170,7 @@ class State:
     estimate: Estimate
     sensing: Sensing
     history: list[Moment]
+    future: Future
     law: Any  # a Memory or an OpenLoop
 
 

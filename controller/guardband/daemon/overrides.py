@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from guardband.errors import InputError
 from guardband.scenario import Scenario, with_limit, with_setpoint
-from guardband.scenario.changes import find_limit, with_aliases
+from guardband.scenario.changes import find_limit
+from guardband.scenario.names import with_aliases
 from guardband.scenario.schema import Constraint
 
 Key = Literal["setpoint", "min", "max", "risk"]
@@ -101,4 +102,4 @@ def _through_time(constraint: Constraint, key: Key) -> object:
     """With its terms, as a value that was meant for other terms means nothing."""
     schedule = [(stage.at_s, getattr(stage, key)) for stage in constraint.schedule]
     changes = [(at_s, value) for at_s, value in schedule if value is not None]
-    return constraint.terms, getattr(constraint, key), changes
+    return constraint.expression or constraint.terms, getattr(constraint, key), changes

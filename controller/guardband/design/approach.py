@@ -23,7 +23,9 @@ def design(model: Model, task: Task, tuning: Tuning) -> Design:
     also has a claim on a joint risk.
     """
     result = design_at_rest(model, task, tuning)
-    if task.law != "default" or not task.goal.limits.names:
+    # With signals or a price, the way from the start is but a small part of a run.
+    moving = task.signals or task.cost.price or task.goal.limits.curved
+    if task.law != "default" or moving or not task.goal.limits.names:
         return result
     approach, sigma = _Approach(result), result.sigma
     first = aim(result, task.goal, result.reference)
@@ -56,8 +58,8 @@ class _Approach:
 
     def __init__(self, design: Design) -> None:
         limits, points = design.task.goal.limits, len(design.grid.times) - 1
-        h = np.repeat(limits.h[-1:], points, 0)
-        linearisation = linearise(design, np.zeros(len(design.parameters)))
+        h = np.repeat(limits.held[-1:], points, 0)
+        linearisation = linearise(design)
         self._design, self._programme = design, Programme(design, linearisation, h)
         future = propagate(design, linearisation, h).future[: h[:, :, 0].size]
         self._sigma = np.sqrt(future).reshape(points, -1)
@@ -72,7 +74,10 @@ class _Approach:
         inputs, bound = design.task.inputs, design.task.goal.limits.g[-1] + z * self._sigma
         travel = np.outer(design.grid.spans, inputs.max_step) if programme.rate_limited else None
         room, u = programme.limited(free) - bound, free[:, :, design.model.n :]
-        found = programme.strict.solve(programme.slack(room, u, inputs.low, inputs.high, travel)[0])
+        slack = programme.slack(
+            room, u, inputs.low, inputs.high, design.task.goal.caps.g[-1], travel
+        )
+        found = programme.strict.solve(slack[0])
         if found is None:
             return np.zeros(bound.shape)
         path = free + programme.moves(found[None] @ programme.strict.G)

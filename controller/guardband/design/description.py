@@ -15,17 +15,17 @@ def describe(design: Design) -> dict[str, Any]:
     model, stated, law = design.model, design.model.stated, design.task.law
     first, limits = aim(design, design.task.goal, design.reference), design.task.goal.limits
     columns = [*stated.states, *(f"last {name}" for name in stated.inputs)]
-    # The last input matters to K only when the dead time ends within a step.
-    size = len(columns) if model.B_late.any() else model.n
+    # The last input matters to K only when the dead time ends within a step, or changes cost.
+    size = len(columns) if design.lqr.K[:, model.n :].any() else model.n
     feedback = None if design.resting_weights is None else design.feedback[0]
     if feedback is not None and np.abs(feedback[:, size:]).max(initial=0) > 1e-9:
         size = len(columns)
     closed = model.closed_loop(design.lqr.K)
     poles = np.linalg.eigvals(closed[:size, :size]).round(12) + 0
-    sigma, notes = design.sigma, notices(design, first) if law == "default" else []
+    sigma, notes = design.sigma, notices(design, first) if design.task.plans else []
     if law == "paper":
         sigma, notes = _open_loop(design, limits.h[-1])
-    backoff, grid = first.z[-1] * sigma, design.grid
+    backoff, grid, found = first.z[-1] * sigma, design.grid, design.parameters
     return {
         "law": law,
         "states": stated.states,
@@ -39,8 +39,10 @@ def describe(design: Design) -> dict[str, Any]:
         "spectral_radius": spectral_radius(closed),
         "feedback": None if feedback is None else feedback[:, :size],
         "filter_gain": None if design.filter.exact else design.filter.steady.gain,
-        "horizon_s": sum(grid.spans) * stated.period_s if law == "default" else None,
-        "parameters": dict(zip(design.parameters.names, np.sqrt(design.prior), strict=True)),
+        "horizon_s": sum(grid.spans) * stated.period_s if design.task.plans else None,
+        "parameters": dict(
+            zip(found.names, found.values(0 * found.std, design.prior)[1], strict=True)
+        ),
         "rest": dict(zip([*stated.states, *stated.inputs], first.rest.point, strict=True)),
         "limits": [
             {

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
-from guardband.design.policy_iteration import Lqr, NoStableGainError, policy_iteration
+from guardband.design.policy_iteration import Lqr, NoStableGainError
+from guardband.design.regulator import lqr_with_change
 from guardband.design.shares import share_risk
-from guardband.design.spread import Noise, Spread, quantile
+from guardband.design.spread import Noise, Spread, quantile, risk_of_a_step
 from guardband.design.steady import Rest, RestingProblem, reference
 from guardband.design.tuning import Tuning
 from guardband.model import Array
@@ -27,7 +28,7 @@ _LEAST, _MOST = np.log(1e-4), np.log(1e8)
 def input_sigmas(limits: Limits, tuning: Tuning) -> float:
     """How many standard deviations of each input are kept free for feedback."""
     least, more = tuning.reserve_sigmas
-    return max(least, float(quantile(limits.risk.min(initial=0.5))) + more)
+    return max(least, float(quantile(limits.step_risk.min(initial=0.5))) + more)
 
 
 @dataclass(frozen=True)
@@ -47,22 +48,24 @@ class _Search:
     ) -> None:
         self.model, self.noise, self.prices, self.tuning = model, noise, prices, tuning
         self.limits, self.inputs = task.goal.limits, task.inputs
-        self.h, self.g = self.limits.h[-1], self.limits.g[-1]
+        self.h, self.g = self.limits.held[-1], self.limits.at_rest
         self.weight, self.reference = block_diag(task.cost.Q, task.cost.R), reference(model, task)
-        self.resting = RestingProblem(model, task.cost, task.inputs, self.h)
+        self.resting = RestingProblem(model, task)
 
     def rest(self, backoff: Array) -> Rest:
         return self.resting.solve(self.reference, self.g + backoff)
 
     def assess(self, extra: Array, gain: Array) -> _Trial:
-        n, spread = self.model.n, Spread.of(self.model, self.noise, gain)
+        spread = Spread.of(self.model, self.noise, gain)
         sigma, kept = spread.sigma(self.h) + 1e-150, self.tuning.least_risk_share
         ceiling = share_risk(
             self.limits, sigma, lambda each: self.rest(each).prices + self.prices, kept
         )
-        z = quantile(np.minimum(self.limits.risk[-1], ceiling))
+        roughness = spread.roughness(self.model, self.h)
+        risk = risk_of_a_step(self.limits.risk[-1], self.limits.over_steps, roughness)
+        z = quantile(np.minimum(risk, ceiling))
         rest = self.rest(z * sigma)
-        shortfall = z * sigma + self.g - self.h @ rest.point[:n]
+        shortfall = z * sigma + self.g - self.h @ rest.point
         broken = np.maximum(shortfall / sigma - 1e-3, 0)
         wanted = np.where(broken > 0, np.inf, (rest.prices + self.prices) * z / (2 * sigma))
         crowding = input_sigmas(self.limits, self.tuning) * np.concatenate(
@@ -85,12 +88,9 @@ class _Search:
 def weighted_gain(model: Model, cost: Cost, h: Array, extra: Array, first_gain: Array) -> Array:
     """The undiscounted LQR gain with these extra weights on limits, inputs and input steps."""
     on_limit, on_input, on_step = np.split(extra, [len(h), len(h) + model.m])
-    R = cost.R + np.diag(on_input + on_step)
-    # The weight on u - (last u) has a cross term, which a change of input variable removes.
-    carried = np.pad(np.linalg.solve(R, np.diag(on_step)), ((0, 0), (model.n, 0)))
-    Q = block_diag(cost.Q + h.T * on_limit @ h, np.diag(on_step)) - carried.T @ R @ carried
-    A = model.closed_loop(carried)
-    return policy_iteration(A, model.B_held, Q, R, 1.0, first_gain - carried).K + carried
+    Q = model.held_weight(cost.Q) + h.T * on_limit @ h
+    R, S = cost.R + np.diag(on_input), cost.S + np.diag(on_step)
+    return lqr_with_change(model, Q, R, S, 1.0, first_gain).K
 
 
 def best_weights(

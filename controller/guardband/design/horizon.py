@@ -1,27 +1,19 @@
-"""How far the plan looks, and its predictions as functions of a few numbers.
-
-The planned input is piecewise linear between knots that lie further and further apart, so limits
-on the input and its rate hold between knots too. Each knot's value is the best feedback on the
-state there plus a correction. Planning in corrections keeps an unstable plant well conditioned,
-and they are scaled so that the plan's extra cost is half their squared length.
-
-After the last knot comes a tail, in which the input is K x plus one last correction. That leads to
-a steady state of the plan's own choosing, and the limits hold on the way there and at it. This is
-the terminal set of Limón, Alvarado, Alamo and Camacho, "MPC for tracking piecewise constant
-references for constrained linear systems".
-"""
+"""How far the plan looks, and where its knots and checkpoints lie."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 
-from guardband.design.policy_iteration import Lqr, NoStableGainError, policy_iteration
+from guardband.design.policy_iteration import NoStableGainError, policy_iteration
 from guardband.design.tuning import Tuning
 from guardband.model import Array
 from guardband.model.linear import lyapunov, powers, spectral_radius
 from guardband.model.plant import Model
 from guardband.model.problem import Cost, Task
+
+MOST_STEPS = 2**26
 
 
 def settling_steps(model: Model, gain: Array, tuning: Tuning) -> int:
@@ -70,6 +62,17 @@ def horizon_steps(
     return int(min(max(steps, settled, slewing), tuning.horizon_range[1]))
 
 
+def priced_steps(model: Model, task: Task, tuning: Tuning) -> int:
+    """Far enough to see the next cheap hours, unless the plant forgets its input sooner."""
+    assert task.cost.price
+    least_s, repeats = tuning.priced_horizon
+    cycles = [task.signals[index].repeat_s or 0 for index in task.cost.price.signals]
+    ticks = max([least_s, *(repeats * each for each in cycles)]) / model.stated.period_s
+    driven = model.A[model.reached][:, model.reached]
+    decay = max(-np.log(max(spectral_radius(driven), 1e-9)), 1e-12)
+    return int(np.clip(min(ticks, tuning.horizon / decay), tuning.horizon_range[0], MOST_STEPS))
+
+
 @dataclass(frozen=True)
 class Grid:
     """The plan's checkpoints, in ticks from now. Time 0 comes first, and the steady state last."""
@@ -87,13 +90,40 @@ class Grid:
         """The matrix from values at the checkpoints to values at these times."""
         return np.transpose([np.interp(times, self.times, one) for one in np.eye(len(self.times))])
 
+    @cached_property
+    def middles(self) -> Array:
+        """The step that stands for each interval up to the tail. The tail keeps the last one's push."""
+        times = np.array(self.times[: self.knots[-1] + 1])
+        return np.asarray((times[:-1] + times[1:] - 1) / 2)
+
+    @cached_property
+    def at_middles(self) -> Array:
+        return self.interpolation(self.middles)
+
+    @cached_property
+    def after_middles(self) -> Array:
+        return self.interpolation(self.middles + 1)
+
+    @cached_property
+    def between_knots(self) -> Array:
+        """From values at the knots to values at the checkpoints."""
+        knots = np.array(self.times)[self.knots]
+        return np.transpose([np.interp(self.times, knots, one) for one in np.eye(len(knots))])
+
+    def moves(self, path: Array, n: int) -> Array:
+        """(x, older input, newer input) in each interval, for paths [..., checkpoint, held state]."""
+        return np.concatenate([self.at_middles @ path, self.after_middles @ path[..., n:]], axis=-1)
+
     @classmethod
-    def of(cls, model: Model, gain: Array, horizon: int, tuning: Tuning) -> "Grid":
+    def of(cls, model: Model, gain: Array, horizon: int, priced: bool, tuning: Tuning) -> "Grid":
         """Spans are powers of two, so that one table of doublings serves them all."""
         most = int(np.clip(tuning.most_variables // model.m, *tuning.knot_range))
         growth = np.log(max(spectral_radius(model.A), 1 + 1e-9))
         longest = max(1, int(np.log(tuning.most_growth) / growth))
         ratio = max(tuning.knot_ratio, (horizon / 3) ** (1 / (most - 3)))
+        if priced:
+            even = min(tuning.priced_spans, most)
+            most, longest = most + even, min(longest, max(horizon // even, 1) * 2 - 1)
         spans = [1, 1, 1]
         while sum(spans) < horizon and len(spans) < most:
             wanted = round(np.log2(max(sum(spans) * (ratio - 1), 1)))
@@ -108,84 +138,3 @@ class Grid:
         while (wait := settled // tuning.tail_ratio ** len(waits)) and len(waits) < 6:
             waits.append(wait)
         return cls(spans, times + [ends[-1] + wait for wait in reversed(waits)], knots)
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """The held state at each checkpoint, measured from the reference.
-
-    It is free @ (the held state now, the push in each interval up to the tail) + forced @ c.
-    """
-
-    free: Array
-    forced: Array
-    # The corrections that turn this plan into one for the steady state that a tail leads to.
-    to_rest: Array
-
-
-def predict(model: Model, cost: Cost, lqr: Lqr, grid: Grid, tuning: Tuning) -> Prediction:
-    n, m, size, discount = model.n, model.m, model.n + model.m, cost.discount
-    moves, costs = _ramps(model, cost, max(grid.spans))
-    ramp = size + m
-
-    def scale(curvature: Array, time: int) -> Array:
-        weight = 2 * max(discount**time, tuning.least_weight)
-        return np.asarray(np.linalg.inv(np.linalg.cholesky(weight * curvature)).T)
-
-    # Riccati's recursion, backwards over the knots, with the ramp's slope as the input.
-    value, policies = lqr.P, list[tuple[Array, Array]]()
-    for span, knot in zip(grid.spans[::-1], grid.knots[-2::-1], strict=True):
-        move = moves[span][:size, :ramp]
-        total = costs[span][:ramp, :ramp] + discount**span * move.T @ value @ move
-        slope = np.asarray(-np.linalg.solve(total[size:, size:], total[size:, :size]), float)
-        value = total[:size, :size] + total[:size, size:] @ slope
-        policies.insert(0, (slope, scale(total[size:, size:], grid.times[knot])))
-    # With no limit active the command is exactly K x, not the ramps' approximation of it.
-    policies[0] = (lqr.K - np.eye(size)[n:], policies[0][1])
-
-    # Forwards. Columns: the held state now, the pushes, the corrections.
-    tail, count = grid.knots[-1], m * len(grid.knots)
-    known = size + n * tail
-    state = np.eye(ramp + n, known + count) * (np.arange(ramp + n) < size)[:, None]
-    path, coupling = [state[:size].copy()], np.zeros((count, known))
-    for index, (slope, scaled) in enumerate(policies):
-        state[size:ramp] = slope @ state[:size]
-        state[size:ramp, known + index * m : known + (index + 1) * m] += scaled
-        for interval in range(*grid.knots[index : index + 2]):
-            time, span = grid.times[interval], grid.times[interval + 1] - grid.times[interval]
-            state[ramp:] = np.eye(n, known + count, size + n * interval)
-            coupling += 2 * discount**time * state[:, known:].T @ costs[span] @ state[:, :known]
-            state = moves[span] @ state
-            path.append(state[:size].copy())
-    end, time = path[-1], grid.times[tail]
-    coupling += 2 * discount**time * end[:, known:].T @ lqr.P @ end[:, :known]
-
-    closed, curvature = model.closed_loop(lqr.K), cost.R + model.B_held.T @ lqr.P @ model.B_held
-    rest = np.zeros_like(end)
-    rest[:, -m:] = np.linalg.solve(np.eye(size) - closed, model.B_held)
-    rest[:, -m:] = rest[:, -m:] @ scale((grid.times[-1] - time) * curvature, time)
-    waits = [each - time for each in grid.times[tail + 1 : -1]]
-    stacked = np.concatenate([path, rest + powers(closed, waits) @ (end - rest), rest[None]])
-    free, forced = stacked[:, :, :known].copy(), stacked[:, :, known:].copy()
-    # A push that is known beforehand is met by the corrections that cost least.
-    free[:, :, size:] -= forced @ coupling[:, size:]
-
-    knots = grid.knots[1:]
-    drift = (np.eye(size) - free[knots][:, :, :size])[:, n:] @ rest[:, -m:]
-    to_rest = np.linalg.solve(np.concatenate(forced[knots][:, n:, :-m]), np.concatenate(drift))
-    return Prediction(free, forced, np.vstack([to_rest, np.eye(m)]))
-
-
-def _ramps(model: Model, cost: Cost, longest: int) -> tuple[dict[int, Array], dict[int, Array]]:
-    """For spans of 1, 2, 4... ticks: how (held state, slope, push) moves, and what that costs."""
-    n, size = model.n, model.n + model.m
-    move = np.eye(2 * size)
-    move[:size] = np.hstack([model.closed_loop(np.eye(size)[n:]), model.B_held, np.eye(size, n)])
-    x, u = np.eye(n, 2 * size), move[n:size]
-    moves, costs, span = {1: move}, {1: x.T @ cost.Q @ x + u.T @ cost.R @ u}, 1
-    while span < longest:
-        move, total = moves[span], costs[span]
-        moves[2 * span] = move @ move
-        costs[2 * span] = total + cost.discount**span * move.T @ total @ move
-        span *= 2
-    return moves, costs

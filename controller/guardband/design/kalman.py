@@ -56,7 +56,7 @@ def correction(P: Array, C: Array, V: Array) -> Correction:
 
 
 def design_filter(model: Model) -> Filter:
-    exact = not model.V.any() and np.array_equal(model.C, np.eye(model.n))
+    exact = not (model.V.any() or model.stated.sensor) and np.array_equal(model.C, np.eye(model.n))
     W, V = _floored(model, exact)
     if exact:
         whiten = whitener(W)

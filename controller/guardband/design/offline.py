@@ -8,17 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guardband.design.feedback import best_weights, weighted_gain
-from guardband.design.horizon import Grid, horizon_steps, response_steps, settling_steps
+from guardband.design.horizon import (
+    MOST_STEPS,
+    Grid,
+    horizon_steps,
+    priced_steps,
+    response_steps,
+    settling_steps,
+)
 from guardband.design.kalman import Filter, design_filter
 from guardband.design.policy_iteration import Lqr
 from guardband.design.regulator import regulator
 from guardband.design.spread import Noise, Spread
 from guardband.design.steady import RestingProblem, reference
 from guardband.design.tuning import Tuning
+from guardband.design.weights import completed, input_units
 from guardband.errors import InputError
 from guardband.model import Array
-from guardband.model.linear import power_and_series, spectral_radius
-from guardband.model.parameters import Parameters, no_parameters, parameters
+from guardband.model.linear import spectral_radius
+from guardband.model.parameters import Kind, Parameters, no_parameters, parameters
 from guardband.model.plant import Model
 from guardband.model.problem import Task
 
@@ -68,7 +76,7 @@ class Design:
     @cached_property
     def feedback(self) -> Array:
         """The gain on each copy of e."""
-        h, K = self.task.goal.limits.h[-1], self.lqr.K
+        h, K = self.task.goal.limits.held[-1], self.lqr.K
         return np.array(
             [
                 K if extra is None else weighted_gain(self.model, self.task.cost, h, extra, K)
@@ -83,15 +91,30 @@ class Design:
         return np.isin(rows, self.approached).astype(np.intp)
 
     @cached_property
+    def _spreads(self) -> list[Spread]:
+        return [Spread.of(self.model, self.noise, gain) for gain in self.feedback]
+
+    @cached_property
     def sigma(self) -> Array:
         """Each limit's steady spread, at the end of its schedule."""
-        h = self.task.goal.limits.h[-1]
-        each = [Spread.of(self.model, self.noise, gain).sigma(h) for gain in self.feedback]
-        return np.asarray(np.choose(self.owners, each))
+        h = self.task.goal.limits.held[-1]
+        return np.asarray(np.choose(self.owners, [each.sigma(h) for each in self._spreads]))
+
+    @cached_property
+    def roughness(self) -> Array:
+        h = self.task.goal.limits.held[-1]
+        return np.asarray(
+            np.choose(self.owners, [s.roughness(self.model, h) for s in self._spreads])
+        )
 
     @cached_property
     def grid(self) -> Grid:
-        return Grid.of(self.model, self.lqr.K, self.horizon, self.tuning)
+        priced = self.task.cost.price is not None
+        return Grid.of(self.model, self.lqr.K, self.horizon, priced, self.tuning)
+
+    @cached_property
+    def input_units(self) -> Array:
+        return input_units(self.model, self.task.inputs, self.tuning)
 
     @cached_property
     def response_steps(self) -> float:
@@ -104,18 +127,31 @@ class Design:
 
     @cached_property
     def parameters(self) -> Parameters:
-        if self.task.law != "default":
-            return no_parameters(self.model)
-        n, scale = self.model.n, np.sqrt(np.diag(self.filter.prior))
-        limited = np.asarray(self.task.goal.limits.h.any((0, 1)))
-        return parameters(self.model, self.reference[:n], scale, limited, self.tuning.most_terms)
+        model, task, tuning = self.model, self.task, self.tuning
+        if not task.plans:
+            return no_parameters(model)
+        limited = np.asarray(task.goal.limits.h.any((0, 1)))
+        if model.stated.equations:
+            from guardband.model.dynamics import equation_parameters
+
+            return equation_parameters(model, limited, task.inputs.low, task.inputs.high)
+        rest, scale = self.reference[: model.n], np.sqrt(np.diag(self.filter.prior))
+        return parameters(model, rest, scale, limited, tuning.most_terms, tuning.kinematic_share)
 
     @cached_property
     def prior(self) -> Array:
-        """θ's variances before any reading. A load has none until the readings call for one."""
-        found, stated = self.parameters, self.model.stated
-        shares = np.where(found.kinematic, self.tuning.kinematic_share, 1)
-        return np.pad((stated.uncertainty * shares) ** 2, (0, len(found.loaded)))
+        """θ's variances before any reading."""
+        return self.parameters.std**2
+
+    @cached_property
+    def theta_range(self) -> tuple[Array, Array]:
+        kinds, ends = (
+            self.parameters.kinds,
+            np.array([[self.tuning.weakest], [self.tuning.strongest]]),
+        )
+        bounded = [(kinds == Kind.FACTOR) | (kinds == Kind.DELAY), kinds == Kind.POSITIVE]
+        least, most = np.select(bounded, [ends - 1, np.log(ends)], np.array([[-np.inf], [np.inf]]))
+        return least, most
 
     @cached_property
     def effect_in_noise(self) -> Array:
@@ -124,14 +160,19 @@ class Design:
         return np.asarray(np.linalg.norm(self.parameters.directions / sigma, axis=0))
 
     @cached_property
-    def dead_time_effect(self) -> Array:
-        """What each parameter adds to the state over the dead time, for a regressor of 1."""
-        return power_and_series(self.model.A, self.parameters.directions, self.model.delay)[1]
+    def forecast_correlations(self) -> list[Array]:
+        """For each disturbance, that of its errors between the intervals of the plan."""
+        stated, times = self.model.stated, np.array(self.grid.times[: self.grid.knots[-1] + 1])
+        middles = np.append(
+            [-self.model.delay / 2] * bool(self.model.delay), (times[:-1] + times[1:]) / 2
+        )
+        apart_s = np.abs(middles - middles[:, None]) * stated.period_s
+        lasts_s = {each.name: each.error.time_s for each in self.task.signals if each.error}
+        return [np.exp(-apart_s / lasts_s.get(name, np.inf)) for name in stated.disturbances]
 
     @cached_property
     def resting(self) -> RestingProblem:
-        task = self.task
-        return RestingProblem(self.model, task.cost, task.inputs, task.goal.limits.h[-1])
+        return RestingProblem(self.model, self.task)
 
     @property
     def start(self) -> Array:
@@ -159,20 +200,25 @@ class Design:
 
 def design_at_rest(model: Model, task: Task, tuning: Tuning) -> Design:
     """All but what the way to the rest calls for, which `approach.design` adds."""
-    lqr = regulator(model, task.cost)
     growth = model.delay * np.log(max(spectral_radius(model.A), 1))
     if growth > np.log(_MOST_GROWTH_IN_DEAD_TIME):
         raise InputError(
             "model.delay_s: the plant cannot be stabilised: it runs away more than "
             f"{_MOST_GROWTH_IN_DEAD_TIME:g}-fold within the dead time"
         )
-    kalman, rest = design_filter(model), reference(model, task)
+    kalman = design_filter(model)
     noise = Noise.of(model, kalman)
-    if task.law != "default":
+    task, weights = completed(model, task, noise, tuning)
+    lqr, rest = regulator(model, task.cost), reference(model, task)
+    if not task.plans:
         horizon = settling_steps(model, lqr.K, tuning)
         return Design(model, task, tuning, kalman, noise, lqr, horizon, rest)
     horizon = horizon_steps(model, task, lqr.K, _start(model, task, rest), rest, tuning)
-    weights = best_weights(model, task, noise, lqr, np.zeros(len(task.goal.limits.names)), tuning)
+    if task.cost.price:
+        horizon = max(priced_steps(model, task, tuning), horizon * (weights is None))
+    if weights is None:
+        unpriced = np.zeros(len(task.goal.limits.names))
+        weights = best_weights(model, task, noise, lqr, unpriced, tuning)
     return Design(model, task, tuning, kalman, noise, lqr, horizon, rest, weights)
 
 
@@ -197,14 +243,15 @@ def restore_design(model: Model, task: Task, gains: Gains) -> Design:
     if not spectral_radius(model.closed_loop(lqr.K)) < 1:
         raise InputError("gains.K: expected a gain that stabilises this model")
     kalman = design_filter(model)
+    noise = Noise.of(model, kalman)
     return Design(
         model,
-        task,
+        completed(model, task, noise, gains.tuning)[0],
         gains.tuning,
         kalman,
-        Noise.of(model, kalman),
+        noise,
         lqr,
-        int(np.clip(gains.horizon, *gains.tuning.horizon_range)),
+        int(np.clip(gains.horizon, 1, MOST_STEPS)),
         array("reference", gains.reference, size),
         weights("resting_weights", gains.resting_weights),
         weights("approach_weights", gains.approach_weights),

@@ -27,7 +27,8 @@ class Propagation:
     own_copy: Array  # [copy and held state, limits' row]: its own μ, less the first copy's
     from_error: Array  # [state, row]
     from_push: Array  # [state, row], for one that lasts
-    from_regressors: Array  # [parameter, interval, row], for a unit of θ
+    from_regressors: Array  # [regressor, interval, row], for a unit of θ
+    from_disturbances: Array  # [disturbance, interval, row]
     future: Array  # the variance from the noise that is yet to come
     steady: Array  # the variance at rest under the stated model
     inputs_from_e: Array  # [held state, checkpoint and input]
@@ -35,7 +36,8 @@ class Propagation:
 
 
 def propagate(design: Design, linearisation: Linearisation, h: Array) -> Propagation:
-    stated, grid, noise, kalman = design.model, design.grid, design.noise, design.filter.steady
+    stated, noise, kalman = linearisation.filtered, linearisation.noise, linearisation.filter.steady
+    grid = design.grid
     n, m, (points, limits, _) = stated.n, stated.m, h.shape
     size, spans, ahead = n + m, np.diff(grid.times), noise.carry[:n]
     corrected = kalman.gain @ stated.C
@@ -47,7 +49,7 @@ def propagate(design: Design, linearisation: Linearisation, h: Array) -> Propaga
         both = [each.reshape(-1, *each.shape[2:]) for each in (on_limits, on_inputs[at_inputs])]
         return np.moveaxis(np.concatenate(both), 0, -1)
 
-    watched = np.concatenate([np.pad(h, ((0, 0), (0, 0), (0, m))), h @ ahead], axis=2)
+    watched = np.concatenate([h, h[:, :, :n] @ ahead], axis=2)
     from_e, from_error = np.zeros((len(linearisation.gains), size, count)), np.zeros((n, count))
     from_push, steady, future = np.zeros((points, n, count)), np.zeros(count), np.zeros(count)
     for copy, gain in enumerate(linearisation.gains):
@@ -82,11 +84,11 @@ def propagate(design: Design, linearisation: Linearisation, h: Array) -> Propaga
 
     own_copy = -from_e
     own_copy[0] += from_first_e
-    directions = design.parameters.directions
+    directions = np.hstack([design.parameters.directions, linearisation.model.E])
     from_regressors = (directions.T @ from_push).swapaxes(0, 1)
     lasting = from_push.sum(0)
     if stated.delay:
-        in_transit = h @ power_and_series(stated.A, np.eye(n), stated.delay)[1]
+        in_transit = h[:, :, :n] @ power_and_series(stated.A, np.eye(n), stated.delay)[1]
         lasting[:, : points * limits] += in_transit.reshape(-1, n).T
         # The filter meets a push a dead time after the plan does. Until then it acts unopposed.
         times = np.array(grid.times)
@@ -95,17 +97,21 @@ def propagate(design: Design, linearisation: Linearisation, h: Array) -> Propaga
             _overlap(times[:-1] - stated.delay, times[1:] - stated.delay, edges).T @ from_regressors
         )
         recent = _overlap(times[1:] - stated.delay, times[1:], edges)
-        unopposed = np.einsum("klj,ki->jikl", h @ design.dead_time_effect, recent)
+        unopposed = np.einsum("klj,ki->jikl", in_transit @ directions, recent)
         from_regressors[:, :, : points * limits] += unopposed.reshape(*unopposed.shape[:2], -1)
     # The tail shares the regressors of the last interval before it.
     last = grid.knots[-1] - 1 + bool(stated.delay)
     from_regressors[:, last] = from_regressors[:, last:].sum(1)
+    regressors, disturbances = np.split(
+        np.ascontiguousarray(from_regressors[:, : last + 1]), [len(design.parameters.owners)]
+    )
     return Propagation(
         from_e,
         own_copy.reshape(-1, count)[:, : points * limits].copy(),
         from_error,
         lasting,
-        np.ascontiguousarray(from_regressors[:, : last + 1]),
+        regressors,
+        disturbances,
         future,
         steady,
         inputs_from_e,

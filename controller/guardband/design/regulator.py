@@ -1,7 +1,7 @@
 """The cost's P and K, or the reason why there are none."""
 
 import numpy as np
-from scipy.linalg import matrix_balance
+from scipy.linalg import block_diag, matrix_balance
 
 from guardband.design.policy_iteration import Lqr, NoStableGainError, policy_iteration
 from guardband.errors import InputError
@@ -42,10 +42,21 @@ def regulator(model: Model, cost: Cost) -> Lqr:
 
 def held_lqr(model: Model, cost: Cost) -> Lqr:
     Q, R, discount = cost.Q, cost.R, cost.discount
-    if model.B_late.any():
-        return policy_iteration(model.A_held, model.B_held, model.held_weight(Q), R, discount)
+    if model.B_late.any() or cost.S.any():
+        return lqr_with_change(model, model.held_weight(Q), R, cost.S, discount)
     lqr = policy_iteration(model.A, model.B, Q, R, discount)
     return Lqr(model.held_weight(lqr.P), np.pad(lqr.K, ((0, 0), (0, model.m))), lqr.iterations)
+
+
+def lqr_with_change(
+    model: Model, Q: Array, R: Array, S: Array, discount: float, first_gain: Array | None = None
+) -> Lqr:
+    """Q is on the held state, and S on u - (last u). A change of input removes its cross term."""
+    carried = np.pad(np.linalg.solve(R + S, S), ((0, 0), (model.n, 0)))
+    Q = Q + block_diag(np.zeros_like(model.A), S) - carried.T @ (R + S) @ carried
+    first = None if first_gain is None else first_gain - carried
+    lqr = policy_iteration(model.closed_loop(carried), model.B_held, Q, R + S, discount, first)
+    return Lqr(lqr.P, lqr.K + carried, lqr.iterations)
 
 
 def hidden_mode(A: Array, B: Array, names: list[str], up_to: float = np.inf) -> str | None:

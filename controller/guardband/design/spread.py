@@ -66,5 +66,32 @@ class Spread:
         return cls(closed, covariance, noise.unseen, inputs, steps)
 
     def sigma(self, h: Array) -> Array:
-        n = len(self.unseen)
-        return np.sqrt(variances(h, self.covariance[:n, :n] + self.unseen))
+        """For rows on the held state."""
+        unseen = variances(h[..., : len(self.unseen)], self.unseen)
+        return np.sqrt(variances(h, self.covariance) + unseen)
+
+    def roughness(self, model: Model, h: Array) -> Array:
+        """The σ of each row's change over a step, over its own."""
+        n, moved = model.n, h @ (self.closed - np.eye(len(self.closed)))
+        variance = variances(moved, self.covariance) + variances(h[:, :n], model.W)
+        variance += variances(h[:, :n] @ (model.A - np.eye(n)), self.unseen)
+        return np.asarray(np.sqrt(variance) / (self.sigma(h) + 1e-150))
+
+
+def risk_of_a_step(risk: Array, steps: Array, roughness: Array) -> Array:
+    """That which keeps the chance of any violation in so many steps within `risk`.
+
+    A violation is there at the start, or begins with a crossing. For a Gaussian signal at rest, a
+    step crosses z with the chance 2 T(z, a), where T is Owen's function: Rice's formula, sampled.
+    """
+    if not steps.any():
+        return risk
+    from scipy.special import ndtr, owens_t
+
+    a = roughness / np.sqrt(np.maximum(4 - roughness**2, 1e-12))
+    low, high = np.zeros(risk.shape), np.full(risk.shape, 38.0)
+    for _ in range(40):
+        z = (low + high) / 2
+        enough = ndtr(-z) + 2 * np.maximum(steps - 1, 0) * owens_t(z, a) <= risk
+        low, high = np.where(enough, low, z), np.where(enough, z, high)
+    return np.where(steps > 0, ndtr(-high), risk)

@@ -28,8 +28,8 @@ def statistics(design: Design, h: Array) -> Statistics:
     sigma, burst, sources = np.zeros(len(h)), np.zeros(len(h)), np.zeros((len(h), len(model.C)))
     for copy, gain in enumerate(design.feedback):
         spread, owned = Spread.of(model, design.noise, gain), design.owners == copy
-        later = h[owned] @ powers(spread.closed, lags)[:, :n]
-        covariance = np.einsum("tik,ki->ti", later, spread.covariance[:, :n] @ h[owned].T)
+        later = h[owned] @ powers(spread.closed, lags)
+        covariance = np.einsum("tik,ki->ti", later, spread.covariance @ h[owned].T)
         correlation = np.maximum(covariance / (covariance[0] + 1e-300), 0)
         sigma[owned], burst[owned] = spread.sigma(h[owned]), 2 * (spans * correlation**3).sum(0) - 1
         sources[owned] = (spans[:, :, None] * (later @ design.noise.carry @ kalman.kick) ** 2).sum(
@@ -43,8 +43,8 @@ def statistics(design: Design, h: Array) -> Statistics:
     followed = followed @ np.linalg.pinv(model.C @ followed)
     return Statistics(
         sigma,
-        np.sqrt(np.maximum(1 - variances(h, kalman.P) / sigma**2, 0)),
+        np.sqrt(np.maximum(1 - variances(h[:, :n], kalman.P) / sigma**2, 0)),
         np.maximum(burst, 1),
         sources / sources.sum(1, keepdims=True),
-        np.abs(h @ followed) * np.sqrt(3 * np.diag(model.V)),
+        np.abs(h[:, :n] @ followed) * np.sqrt(3 * np.diag(model.V)),
     )

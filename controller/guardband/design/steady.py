@@ -70,7 +70,8 @@ class Target:
             point, free = point + move, still_free
         whole = np.vstack([on_x, on_u])
         point = point + _nearest(whole, -whole @ point, free)[0]
-        self.from_push, self._from_values = point[:, :n].T.copy(), point[:, n:].T.copy()
+        self.from_push, self.from_values = point[:, :n].T.copy(), point[:, n:].T.copy()
+        self._centre = _nearest(whole, whole[:, :n] @ cost.centre[:, None], free)[0][:, 0]
 
         G = np.vstack([self._spare[n:], -self._spare[n:]])
         reach = np.linalg.norm(G, axis=1)
@@ -82,20 +83,23 @@ class Target:
         )
 
     def at(self, values: Array, push: Array) -> Array:
-        """For each push in [run, state]. Inputs to spare, such as a cooler's, stay in range."""
-        point: Array = push @ self.from_push + values @ self._from_values
+        """For each push in [..., state]. Inputs to spare, such as a cooler's, stay in range."""
+        point: Array = push @ self.from_push + values @ self.from_values + self._centre
         if len(self._rows):
-            u = point[:, self._n :]
+            u = point[..., self._n :].reshape(-1, len(self._inputs.low))
             slack = np.hstack([u - self._inputs.low, self._inputs.high - u])[:, self._rows]
-            point += self._qp.solve_each(slack / self._reach)[0] @ self._qp.G @ self._spare.T
+            moves = self._qp.solve_each(slack / self._reach)[0] @ self._qp.G @ self._spare.T
+            point += moves.reshape(point.shape)
         return point
 
     def stated(self, setpoints: SetPoints, model: Model) -> Array:
         """For the model as it is stated, which must be able to rest there."""
-        point: Array = self.at(setpoints.values, model.offset[None])[0]
+        values = setpoints.values.typical
+        point = self.at(values, model.offset)
         met = self._pins @ point
-        miss = np.abs(met - setpoints.values)
-        allowed = _PIN_TOLERANCE * np.abs(setpoints.values) + 1e-9 * (1 + np.abs(point).max())
+        # A set point that moves, such as a speed along a path, need not be one at which to rest.
+        miss = np.abs(met - values) * (not setpoints.values.places)
+        allowed = _PIN_TOLERANCE * np.abs(values) + 1e-9 * (1 + np.abs(point).max())
         if (miss > allowed).any():
             pairs = zip(setpoints.names, met, strict=True)
             nearest = ", ".join(f"{name} = {round(value, 12):.6g}" for name, value in pairs)
@@ -122,13 +126,14 @@ class Rest:
 class RestingProblem:
     """The cheapest steady state with h x >= bound and the input within its limits."""
 
-    def __init__(self, model: Model, cost: Cost, inputs: InputLimits, h: Array) -> None:
+    def __init__(self, model: Model, task: Task) -> None:
+        cost, inputs, h, caps = task.cost, task.inputs, task.goal.limits.held[-1], task.goal.caps
         free = steady_directions(model)
         values, vectors = np.linalg.eigh(2 * free.T @ block_diag(cost.Q, cost.R) @ free)
         self._moves = free @ vectors / np.sqrt(np.maximum(values, 1e-14 * values.max()))
         u = np.eye(model.n + model.m)[model.n :]
-        self._rows = rows = np.vstack([np.pad(h, ((0, 0), (0, model.m))), u, -u])
-        self._input_bounds = np.concatenate([inputs.low, -inputs.high])
+        self._rows = rows = np.vstack([h, u, -u, caps.held[-1]])
+        self._input_bounds = np.concatenate([inputs.low, -inputs.high, caps.g[-1]])
         movable = np.linalg.norm(rows @ free, axis=1) > 1e-10 * np.linalg.norm(rows, axis=1)
         movable[len(h) :] &= np.isfinite(self._input_bounds)
         self._used = np.flatnonzero(movable)

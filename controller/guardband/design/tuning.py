@@ -53,6 +53,8 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     vaguest: float = 1e8
     # Of the steady variances: a filter that is this near them has settled.
     near_steady: float = 0.01
+    # How often a reading that is an equation is linearised again, as in the iterated EKF.
+    sensor_passes: int = 3
     # In ticks: a later reading is taken as being this late, which bounds the time of a step.
     most_late: int = 200
     # A larger reading counts as missing. Products of a few such numbers still fit in a double.
@@ -128,6 +130,30 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # In σ: a smaller shortfall is not flagged.
     tolerated_shortfall: float = 0.1
 
+    # ---- Signals, prices and the filter
+    # How often a signal is sampled in a far interval.
+    samples: int = 16
+    # Past the end of its forecast, a signal's error grows by this many times its stated one.
+    unforecast: float = 2.0
+    # In the feed-forward, the weight on a set point over the stated one.
+    following: float = 1e3
+    # In seconds, and in repeats of a price: how far to look for cheap hours, if the plant can store
+    # for that long. The first has the next night in sight at any hour.
+    priced_horizon: tuple[float, float] = (129_600.0, 1.5)
+    # The count of equal spans into which that is cut, so that the far plan sees the tariff's edges.
+    priced_spans: int = 32
+    # With no Q: in ticks, the fastest that the feedback responds, and the share of half the input's
+    # range that it may take. Then the plan's weights, over the feedback's.
+    derived_response: int = 8
+    derived_reserve: float = 0.5
+    slight_weight: float = 1e-4
+    # In σ of the noise: the effect in a step that stands for half the range of an input with none.
+    unbounded_input: float = 30.0
+    # With no Q or R, the cost of the dearest step at half the input's range, over that of its effort.
+    price_over_effort: float = 300.0
+    # The weight on changing a proposed command, over that on any later move.
+    proposal_weight: float = 1e3
+
     # ---- The way back from a surprise
     # The gentle plan's stiffness, and how many times its cost the strict plan may have.
     gentle_stiffness: float = 2.0
@@ -136,6 +162,8 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     negligible_effort: float = 10.0
     # A signal coasts if its answer to a push grows to this many times what it is at first.
     coasting: float = 2.0
+    # A limit gives way to one of higher rank if that leaves only this share of its shortfall.
+    worth_giving_way: float = 0.25
 
     # ---- The offline search
     # In σ: a limit this far clear of the rest matters only on the way there.

@@ -54,6 +54,14 @@ def power_and_series(A: Array, B: Array, steps: int) -> tuple[Array, Array]:
     return power, total
 
 
+def extended(moves: Array, disturbances: Array) -> Array:
+    """z: these rows, then the disturbances, which runs may share, and then 1."""
+    size = moves.shape[-1]
+    z = np.ones((*moves.shape[:-1], size + disturbances.shape[-1] + 1))
+    z[..., :size], z[..., size:-1] = moves, disturbances
+    return z
+
+
 def times(matrices: Array, vectors: Array) -> Array:
     """Each matrix times its vector."""
     if matrices.ndim == 2:

@@ -1,6 +1,6 @@
-"""What may be wrong in a linear model: its terms, each input's delay, and a load on each state.
+"""What may be wrong in a model: its constants, each input's delay, and a load on each state.
 
-With z = (x, older input, newer input, 1), the plant is taken to be
+With z = (x, older input, newer input, disturbances, 1), a linear plant is taken to be
 
     next x = transition z + directions (θ ∘ regressors z).
 
@@ -8,46 +8,78 @@ For a term, θ is the share by which it is stronger than stated. For a delay, it
 the input acts later than stated. For a load, it is the load itself, in its state's units a second.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import expm
 
-from guardband.model import Array, Flags
+from guardband.model import Array, Counts, Flags
 from guardband.model.plant import Model
 from guardband.model.stated import StatedModel
 
 
+class Kind(IntEnum):
+    """What a parameter is, and so how its value follows from θ."""
+
+    FACTOR = 0  # on a stated term: 1 + θ
+    POSITIVE = 1  # a named constant of one sign: its stated value times exp(θ)
+    SIGNED = 2  # any other named constant
+    DELAY = 3
+    LOAD = 4
+
+
 @dataclass(frozen=True)
 class Parameters:
-    """The terms come first, the delays last among them, and then the loads."""
+    """The constants come first, then the delays, and then the loads."""
 
     names: list[str]
     subjects: list[str]  # the same, as the subject of a sentence
-    terms: int
-    kinematic: Flags  # for each term: it alone makes one state the integral of another
-    delays: Flags  # for each parameter
-    directions: Array  # [state, parameter]
-    regressors: Array  # [parameter, z]
+    kinds: Counts
+    nominal: Array  # each value as stated
+    units: Array  # what a unit of θ adds to it
+    std: Array  # of θ, before any reading. A load has none until the readings call for one
     loaded: list[int]  # the state of each load
-    as_loads: Array  # [load, term]: the loads that do what a term does, for a regressor of 1
+    stated: Array  # the model's own transition
+    # ∂(next x)/∂θ = directions diag(regressors) owners.
+    directions: Array  # [state, regressor]
+    regressors: Array  # [regressor, z]
+    owners: Array  # [regressor, parameter]
+    as_loads: Array  # [load, regressor]: the loads that do what a regressor of 1 does
+    curved: bool  # the transition depends on z
 
     def __len__(self) -> int:
         return len(self.names)
 
-    @property
+    @cached_property
+    def terms(self) -> int:
+        """How many are not loads."""
+        return len(self) - len(self.loaded)
+
+    @cached_property
     def factors(self) -> Flags:
-        """The parameters that scale a stated coefficient."""
-        return (np.arange(len(self)) < self.terms) & ~self.delays
+        return np.asarray(self.kinds == Kind.FACTOR)
 
-    def transition(self, model: Model, theta: Array) -> Array:
-        """The model's transition matrix for each θ in [..., parameter]."""
-        return model.transition + (self.directions * theta[..., None, :]) @ self.regressors
+    def expand(self, z: Array, theta: Array) -> tuple[Array, Array]:
+        """The next x, and the regressors."""
+        regressors = z @ self.regressors.T
+        return z @ self.stated.T + (regressors * theta) @ self.directions.T, regressors
 
-    def model_at(self, model: Model, theta: Array) -> Model:
-        n, m = model.n, model.m
-        A, late, B, offset = np.split(self.transition(model, theta), [n, n + m, n + 2 * m], axis=1)
-        return replace(model, A=A, B_late=late, B=B, offset=offset[:, 0])
+    def transition(self, z: Array, theta: Array) -> Array:
+        """The matrix that gives the next x near each z."""
+        return self.stated + (self.directions * theta[..., None, :]) @ self.regressors
+
+    def effects(self, regressors: Array) -> Array:
+        """∂(next x)/∂θ."""
+        return (self.directions * regressors[..., None, :]) @ self.owners
+
+    def values(self, theta: Array, variance: Array) -> tuple[Array, Array]:
+        """Each parameter in its own units, and its standard deviation."""
+        change = np.expm1(theta * (self.kinds == Kind.POSITIVE))
+        slope = np.abs(self.units) * (1 + change)
+        change = np.where(self.kinds == Kind.POSITIVE, change, theta)
+        return self.nominal + self.units * change, slope * np.sqrt(np.abs(variance))
 
 
 @dataclass(frozen=True)
@@ -62,57 +94,75 @@ class _Term:
 
 
 def no_parameters(model: Model) -> Parameters:
-    none, directions = np.zeros(0, bool), np.zeros((model.n, 0))
-    regressors = np.zeros((0, model.transition.shape[1]))
-    return Parameters([], [], 0, none, none, directions, regressors, [], np.zeros((0, 0)))
+    none, empty, directions = np.zeros(0), np.zeros((0, 0)), np.zeros((model.n, 0))
+    per_parameter = (none.astype(np.int64), none, none, none)
+    matrices = (model.transition, directions, model.transition[:0], empty, empty)
+    return Parameters([], [], *per_parameter, [], *matrices, curved=False)
+
+
+def _rows(stated: StatedModel, constant: Array) -> Array:
+    """Each state's rate of change, as weights on (x, u, disturbances, 1)."""
+    A = stated.A if stated.continuous else stated.A - np.eye(len(stated.A))
+    return np.column_stack([A, stated.B, stated.E, constant])
+
+
+def loaded_states(model: Model, limited: Flags, constant: Array | None = None) -> list[int]:
+    """A hidden state that no input reaches is itself a disturbance. A load on it would be a ramp."""
+    rows = _rows(model.stated, np.zeros(model.n) if constant is None else constant)
+    defining = _definitions(model.C, rows, limited)
+    return [
+        state
+        for state in np.flatnonzero(model.reached | model.C.any(0)).tolist()
+        if np.count_nonzero(rows[state]) != len(defining.get(state, [])) or not rows[state].any()
+    ]
 
 
 def parameters(
-    model: Model, reference: Array, scale: Array, limited: Flags, most_terms: int
+    model: Model,
+    reference: Array,
+    scale: Array,
+    limited: Flags,
+    most_terms: int,
+    kinematic_share: float,
 ) -> Parameters:
     """For each state: a value at which the plant runs, a natural unit, and if a limit names it."""
     stated, n, m = model.stated, model.n, model.m
-    A = stated.A if stated.continuous else stated.A - np.eye(n)
-    origin, constant = _origin(A, stated.offset, reference, scale)
-    rows = np.column_stack([A, stated.B, constant])
-    defining = _definitions(stated.C, rows, limited)
+    origin, constant = _origin(_rows(stated, reference)[:, :n], stated.offset, reference, scale)
+    rows, loaded = _rows(stated, constant), loaded_states(model, limited, constant)
     if not stated.uncertainty:
         terms = []
     elif np.count_nonzero(rows) <= most_terms:
-        terms = _each_term(stated, rows, defining)
+        terms = _each_term(stated, rows, _definitions(stated.C, rows, limited))
     else:
         terms = _by_row_and_input(stated, rows)
-    # A hidden state that no input reaches is itself a disturbance. A load on it would be a ramp.
-    loaded = [
-        state
-        for state in np.flatnonzero(model.reached | stated.C.any(0)).tolist()
-        if np.count_nonzero(rows[state]) != len(defining.get(state, [])) or not rows[state].any()
-    ]
-    a_second = 1.0 if stated.continuous else stated.period_s
+    a_second, one = 1.0 if stated.continuous else stated.period_s, np.eye(rows.shape[1])[-1]
     loads = [
-        _Term(
-            f"load on {name}", f"the load on {name}", a_second * np.eye(n)[i], np.eye(n + m + 1)[-1]
-        )
+        _Term(f"load on {name}", f"the load on {name}", a_second * np.eye(n)[i], one)
         for i, name in enumerate(stated.states)
         if i in loaded
     ]
     effect, mean = _over_a_step(model, origin)
     both, late = terms + loads, _delays(model)
     rates = np.reshape([each.rates for each in both], (-1, n)).T
-    regressors = np.reshape([each.weights for each in both], (-1, n + m + 1)) @ mean
-    at = np.full(len(late), len(terms))
+    regressors = np.reshape([each.weights for each in both], (-1, len(one))) @ mean
+    at, counts = np.full(len(late), len(terms)), [len(terms), len(late), len(loads)]
     names = [f"delay of {name}" for name in late]
-    steps = np.eye(m, n + 2 * m + 1, n) - np.eye(m, n + 2 * m + 1, n + m)
+    steps = np.eye(m, mean.shape[1], n) - np.eye(m, mean.shape[1], n + m)
+    shares = [kinematic_share if each.kinematic else 1 for each in terms]
     return Parameters(
-        [each.name for each in terms] + names + [each.name for each in loads],
-        [each.subject for each in terms] + list(late) + [each.subject for each in loads],
-        len(terms) + len(late),
-        np.array([each.kinematic for each in terms] + [False] * len(late), bool),
-        np.insert(np.zeros(len(both), bool), at, True),
-        np.insert(effect @ rates, at, np.reshape([*late.values()], (-1, n)).T, axis=1),
-        np.insert(regressors, at, steps[: len(late)], axis=0),
-        loaded,
-        np.pad(rates[loaded, : len(terms)] / a_second, ((0, 0), (0, len(late)))),
+        names=[each.name for each in terms] + names + [each.name for each in loads],
+        subjects=[each.subject for each in terms] + list(late) + [each.subject for each in loads],
+        kinds=np.repeat([Kind.FACTOR, Kind.DELAY, Kind.LOAD], counts),
+        nominal=np.repeat([1.0, 0.0, 0.0], counts),
+        units=np.repeat([1.0, stated.period_s, 1.0], counts),
+        std=stated.uncertainty * np.array(shares + [1.0] * len(late) + [0.0] * len(loads)),
+        loaded=loaded,
+        stated=model.transition,
+        directions=np.insert(effect @ rates, at, np.reshape([*late.values()], (-1, n)).T, axis=1),
+        regressors=np.insert(regressors, at, steps[: len(late)], axis=0),
+        owners=np.eye(sum(counts)),
+        as_loads=np.pad(rates[loaded, : len(terms)] / a_second, ((0, 0), (0, sum(counts[1:])))),
+        curved=False,
     )
 
 
@@ -166,7 +216,7 @@ def _definitions(C: Array, rows: Array, limited: Flags) -> dict[int, list[int]]:
 
 def _each_term(stated: StatedModel, rows: Array, definitions: dict[int, list[int]]) -> list[_Term]:
     """A term for each coefficient that is not zero."""
-    sources, terms = [*stated.states, *stated.inputs, "the offset"], []
+    sources, terms = [*stated.states, *stated.inputs, *stated.disturbances, "the offset"], []
     for state, (name, row) in enumerate(zip(stated.states, rows, strict=True)):
         tied = definitions.get(state, [])
         groups = [[column] for column in np.flatnonzero(row).tolist() if column not in tied]
@@ -186,7 +236,7 @@ def _by_row_and_input(stated: StatedModel, rows: Array) -> list[_Term]:
     """A large model has too many coefficients to learn one by one."""
     n, columns = len(rows), np.eye(rows.shape[1])
     unforced = rows.copy()
-    unforced[:, n:-1] = 0
+    unforced[:, n : n + len(stated.inputs)] = 0
     terms = [
         _Term(f"dynamics of {name}", f"the own motion of {name}", np.eye(n)[i], unforced[i])
         for i, name in enumerate(stated.states)
@@ -196,14 +246,15 @@ def _by_row_and_input(stated: StatedModel, rows: Array) -> list[_Term]:
 
 
 def _over_a_step(model: Model, origin: Array) -> tuple[Array, Array]:
-    """What a constant rate adds to the state in a step; and that step's mean (x - origin, u, 1)."""
+    """What a constant rate adds to the state in a step; and that step's mean of `_rows`' columns."""
     stated, n, m = model.stated, model.n, model.m
-    x, older, newer, one = np.split(np.eye(n + 2 * m + 1), [n, n + m, n + 2 * m])
+    x, older, newer, d, one = np.split(np.eye(model.transition.shape[1]), [n, n + m, n + 2 * m, -1])
     u, effect = model.late_share * older + (1 - model.late_share) * newer, np.eye(n)
     if stated.continuous:
         integrators = np.eye(3 * n, k=n)
         integrators[:n, :n] = stated.A * stated.period_s
         _, once, twice = np.split(expm(integrators)[:n], 3, axis=1)
-        x = once @ x + stated.period_s * twice @ (stated.B @ u + np.outer(stated.offset, one))
+        pushes = stated.B @ u + stated.E @ d + np.outer(stated.offset, one)
+        x = once @ x + stated.period_s * twice @ pushes
         effect = stated.period_s * once
-    return effect, np.vstack([x - np.outer(origin, one), u, one])
+    return effect, np.vstack([x - np.outer(origin, one), u, d, one])

@@ -1,7 +1,7 @@
 """The plant's model, as stated and one step at a time."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,15 +15,17 @@ from guardband.model.stated import StatedModel
 
 @dataclass(frozen=True)
 class Model:
-    """x[k+1] = A x[k] + B u[k - delay] + B_late u[k - delay - 1] + offset + w;  y = C x + v.
+    """x[k+1] = A x[k] + B u[k - delay] + B_late u[k - delay - 1] + E d + offset + w;  y = C x + v.
 
     B_late is zero unless the dead time ends part of the way through a step: `late_share` of it.
+    d is the measured disturbances, less their typical values.
     """
 
     stated: StatedModel
     A: Array
     B: Array
     B_late: Array
+    E: Array
     offset: Array
     delay: int
     late_share: float
@@ -63,8 +65,19 @@ class Model:
 
     @cached_property
     def transition(self) -> Array:
-        """The next state from z = (x, older input, newer input, 1)."""
-        return np.column_stack([self.A, self.B_late, self.B, self.offset])
+        """The next state from z = (x, older input, newer input, d, 1)."""
+        return np.column_stack([self.A, self.B_late, self.B, self.E, self.offset])
+
+    def with_transition(self, transition: Array) -> "Model":
+        n, m = self.n, self.m
+        A, late, B, E, offset = np.split(transition, [n, n + m, n + 2 * m, -1], axis=1)
+        return replace(self, A=A, B_late=late, B=B, E=E, offset=offset[:, 0])
+
+    @cached_property
+    def operating_point(self) -> Array:
+        """The z at which it was linearised."""
+        x, u = np.split(self.stated.operating_point, [self.n])
+        return np.concatenate([x, u, u, np.zeros(self.E.shape[1]), [1]])
 
     @cached_property
     def A_held(self) -> Array:
@@ -91,10 +104,10 @@ def discretise(stated: StatedModel) -> Model:
     steps = stated.delay_s / stated.period_s
     delay = math.floor(steps + 1e-9)
     fraction = steps - delay if steps - delay > 1e-9 else 0.0
-    A, B, offset = stated.A, stated.B, stated.offset
+    A, B, pushes = stated.A, stated.B, np.column_stack([stated.E, stated.offset])
     if stated.continuous:
         n, m = B.shape
-        generator = np.vstack([np.column_stack([A, B, offset]), np.zeros((m + 1, n + m + 1))])
+        generator = np.pad(np.hstack([A, B, pushes]), ((0, m + pushes.shape[1]), (0, 0)))
         with np.errstate(all="ignore"):
             whole = expm(generator * stated.period_s)[:n]
             rest = expm(generator * stated.period_s * (1 - fraction))[:n] if fraction else whole
@@ -102,7 +115,7 @@ def discretise(stated: StatedModel) -> Model:
             raise InputError(
                 "model.A: the plant grows without bound within one step; check rate_hz"
             )
-        A, B, offset, prompt = whole[:, :n], whole[:, n:-1], whole[:, -1], rest[:, n:-1]
+        (A, B, pushes), prompt = np.split(whole, [n, n + m], axis=1), rest[:, n : n + m]
     else:
         prompt = (1 - fraction) * B
-    return Model(stated, A, prompt, B - prompt, offset, delay, fraction)
+    return Model(stated, A, prompt, B - prompt, pushes[:, :-1], pushes[:, -1], delay, fraction)

@@ -1,14 +1,14 @@
 """What an operator may change while the loop runs."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
-
-from msgspec.structs import replace
 
 from guardband.errors import InputError
 from guardband.scenario.files import scenario_from_dict, scenario_to_dict
+from guardband.scenario.names import with_aliases
 from guardband.scenario.schema import Constraint, Joint, Scenario
+from guardband.scenario.stages import stages
 from guardband.scenario.table import unknown
 
 
@@ -17,16 +17,6 @@ def with_setpoint(scenario: Scenario, values: dict[str, float]) -> Scenario:
     replaced = with_aliases(scenario, values) - values.keys()
     kept = {name: value for name, value in scenario.setpoint.items() if name not in replaced}
     return scenario_from_dict(scenario_to_dict(scenario) | {"setpoint": kept | values})
-
-
-def with_aliases(scenario: Scenario, names: Collection[str]) -> set[str]:
-    """These names and their others: an output that reads one state is another name for it."""
-    sensor, states, found = scenario.measurement, scenario.model.states, set(names)
-    for output, row in zip(sensor.outputs, sensor.C, strict=True) if sensor else ():
-        pair = {output, *(state for state, weight in zip(states, row, strict=True) if weight)}
-        if len(pair) == 2 and not pair.isdisjoint(names):
-            found |= pair
-    return found
 
 
 def find_limit(scenario: Scenario, name: str) -> Constraint | Joint:
@@ -69,7 +59,12 @@ def with_limit(
 
 
 def _impose(table: dict[str, Any], key: str, value: float) -> None:
-    sign = -1 if key == "min" else 1
+    sign, stated = -1 if key == "min" else 1, table.get(key)
+    if isinstance(stated, str | list):
+        # A signal goes on setting its bound, wherever that is the tighter one.
+        bounds = [stated] if isinstance(stated, str) else stated
+        table[key] = [*(each for each in bounds if isinstance(each, str)), value]
+        return
     entries = [table, *(stage for stage in table.get("schedule", ()) if key in stage)]
     # Only a member of a group lacks a risk, and then it has no bound of its own.
     slack = [sign * (entry.get(key, math.inf) - value) for entry in entries]
@@ -79,29 +74,19 @@ def _impose(table: dict[str, Any], key: str, value: float) -> None:
             entry[key] = value
 
 
-def limits_in_force(scenario: Scenario, tick: int) -> dict[str, dict[str, float]]:
-    """The `min`, `max` and `risk` that each constraint and group has at this tick."""
-    limits = {
-        each.name: {
-            key: value
-            for key in ("min", "max", "risk")
-            if (value := getattr(each, key)) is not None
-        }
-        for each in constraints_in_force(scenario, tick)
-    }
-    return limits | {group.name: {"risk": group.risk} for group in scenario.joint}
-
-
-def constraints_in_force(scenario: Scenario, tick: int) -> list[Constraint]:
-    """Each as its schedule has it at this tick."""
-    time_s, found = (tick + 1e-9) * scenario.period_s, []
+def limits_in_force(
+    scenario: Scenario, tick: int, signals: Mapping[str, float]
+) -> dict[str, dict[str, float]]:
+    """The `min`, `max` and `risk` of each constraint and group, at this tick and these signals."""
+    time_s = (tick + 1e-9) * scenario.period_s
+    limits = {}
     for constraint in scenario.constraint:
-        begun = [stage for stage in constraint.schedule if stage.at_s <= time_s]
-        values = {
-            key: value
-            for stage in begun
-            for key in ("terms", "min", "max", "risk")
-            if (value := getattr(stage, key)) is not None
-        }
-        found.append(replace(constraint, schedule=[], **values))
-    return found
+        form = [form for at_s, form in stages(constraint) if at_s <= time_s][-1]
+        found = limits[constraint.name] = dict[str, float]()
+        for side, tightest in (("min", max), ("max", min)):
+            bounds = [signals.get(b) if isinstance(b, str) else b for b in form.bounds(side)]
+            if known := [each for each in bounds if each is not None]:
+                found[side] = tightest(known)
+        if form.risk is not None:
+            found["risk"] = form.risk
+    return limits | {group.name: {"risk": group.risk} for group in scenario.joint}

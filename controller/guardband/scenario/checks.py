@@ -1,10 +1,12 @@
 """The checks on a scenario that need no linear algebra."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from guardband.errors import InputError
 from guardband.scenario.hardware import check_hardware
-from guardband.scenario.schema import Constraint, Rows, Scenario, Square
+from guardband.scenario.names import check_names
+from guardband.scenario.schema import Constraint, Parameter, Rows, Scenario, Square
 from guardband.scenario.simulation import check_simulation
 from guardband.scenario.stages import stages
 from guardband.scenario.table import unknown
@@ -34,7 +36,8 @@ def check_scenario(scenario: Scenario) -> None:
     _check_constraints(scenario)
     _check_products(scenario)
     _check_control(scenario)
-    _check_signals("setpoint", scenario.setpoint, scenario)
+    _check_terms("setpoint", scenario.setpoint, scenario, [])
+    check_names(scenario)
     _check_units(scenario)
     check_hardware(scenario)
     check_simulation(scenario)
@@ -109,7 +112,14 @@ def _check_model(scenario: Scenario) -> None:
     _check_square("model.A", model.A, states)
     _check_rows("model.B", model.B, states, inputs)
     _check_vector("model.offset", model.offset, *states)
+    _check_rows("model.E", model.E, states, (len(model.disturbances), "disturbance"))
     _check_square("model.noise_covariance", model.noise_covariance, states)
+    _check_square("model.noise_per_second", model.noise_per_second, states)
+    if model.noise_covariance is not None and model.noise_per_second is not None:
+        raise InputError("model.noise_per_second: expected either this or noise_covariance")
+    for name, each in scenario.parameter.items():
+        numbers = (each.value, each.std) if isinstance(each, Parameter) else (each,)
+        _check_size(f"parameter.{name}", *numbers)
     _check_vector("initial.mean", scenario.initial.mean, *states)
     _check_square("initial.covariance", scenario.initial.covariance, states)
     if sensor:
@@ -123,6 +133,8 @@ def _check_model(scenario: Scenario) -> None:
     if cost:
         _check_square("cost.Q", cost.Q, states)
         _check_square("cost.R", cost.R, inputs)
+        _check_square("cost.change", cost.change, inputs)
+        _check_size("cost.price", *(p for p in cost.price.values() if not isinstance(p, str)))
         if not 0 < cost.discount <= 1:
             raise InputError(f"cost.discount: expected a number in (0, 1], got {cost.discount:g}")
 
@@ -147,16 +159,23 @@ def _check_inputs(scenario: Scenario) -> None:
             raise InputError(f"{key}.safe: expected at most max = {limits.max:g}, got {safe:g}")
 
 
-def _check_signals(key: str, values: dict[str, float], scenario: Scenario) -> None:
-    known = dict.fromkeys([*scenario.model.states, *scenario.outputs])
+def _check_terms(
+    key: str, values: Mapping[str, float | str], scenario: Scenario, inputs: list[str]
+) -> None:
+    known = dict.fromkeys([*scenario.model.states, *scenario.sensed, *inputs])
+    curved = scenario.measurement and scenario.measurement.equations
     for name, value in values.items():
         if name not in known:
             raise unknown(f"{key}.{name}", "state", name, known)
-        _check_size(f"{key}.{name}", value)
+        if curved and name in curved and name not in scenario.model.states:
+            hint = ", or give the constraint an expression" * bool(inputs)
+            raise InputError(f"{key}.{name}: this reading is an equation; name a state{hint}")
+        _check_size(f"{key}.{name}", None if isinstance(value, str) else value)
 
 
 def _check_units(scenario: Scenario) -> None:
-    known = dict.fromkeys([*scenario.model.states, *scenario.outputs, *scenario.model.inputs])
+    names = [*scenario.model.states, *scenario.outputs, *scenario.model.inputs]
+    known = dict.fromkeys([*names, *scenario.signal, *scenario.parameter])
     for name, unit in scenario.units.items():
         if name not in known:
             raise unknown(f"units.{name}", "signal", name, known)
@@ -191,15 +210,45 @@ def _check_constraints(scenario: Scenario) -> None:
             if name in shared:
                 raise InputError(f'{key}.constraints: expected "{name}" in one group only')
             shared.add(name)
+    hard = {each.name for each in scenario.caps}
     for index, constraint in enumerate(scenario.constraint):
-        _check_constraint(f"constraint[{index}]", constraint, constraint.name in shared, scenario)
+        key = f"constraint[{index}]"
+        _check_constraint(key, constraint, scenario)
+        if constraint.name in hard:
+            _check_cap(key, constraint, scenario)
+        elif constraint.risk is None and constraint.name not in shared:
+            raise InputError(f"{key}.risk: missing; expected a probability in (0, 0.5]")
+        if constraint.over_s and (constraint.risk is None or constraint.name in shared):
+            raise InputError(f"{key}.over_s: expected only with a risk of its own, in no group")
 
 
-def _check_constraint(key: str, constraint: Constraint, shared: bool, scenario: Scenario) -> None:
-    if constraint.min is None and constraint.max is None:
+def _check_cap(key: str, cap: Constraint, scenario: Scenario) -> None:
+    safe = dict(zip(scenario.model.inputs, scenario.safe_input, strict=True))
+    total = sum(weight * safe[name] for name, weight in cap.terms.items())
+    if any(stage.terms or stage.risk for stage in cap.schedule):
+        raise InputError(f"{key}.schedule: expected only min and max, as this limit is hard")
+    for _, form in stages(cap):
+        low, high = _numbers(form)
+        if (low is not None and total < low) or (high is not None and total > high):
+            raise InputError(f"{key}: expected room for the safe input, which comes to {total:g}")
+
+
+def _numbers(constraint: Constraint) -> tuple[float | None, float | None]:
+    """Its min and max, but for any signals."""
+    low, high = (
+        [b for b in constraint.bounds(s) if not isinstance(b, str)] for s in ("min", "max")
+    )
+    return max(low, default=None), min(high, default=None)
+
+
+def _check_constraint(key: str, constraint: Constraint, scenario: Scenario) -> None:
+    if not (constraint.bounds("min") or constraint.bounds("max")) or [] in (
+        constraint.min,
+        constraint.max,
+    ):
         raise InputError(f"{key}: expected min, max or both")
-    if constraint.risk is None and not shared:
-        raise InputError(f"{key}.risk: missing; expected a probability in (0, 0.5]")
+    _check_size(f"{key}.over_s", constraint.over_s)
+    inputs = set(scenario.model.inputs)
     last_s = -1.0
     for index, stage in enumerate(constraint.schedule):
         where = f"{key}.schedule[{index}]"
@@ -208,14 +257,22 @@ def _check_constraint(key: str, constraint: Constraint, shared: bool, scenario: 
             raise InputError(f"{where}.at_s: expected a time after {last_s:g}, got {stage.at_s:g}")
         last_s = stage.at_s
         for side in ("min", "max"):
-            if getattr(stage, side) is not None and getattr(constraint, side) is None:
+            if getattr(stage, side) is None:
+                continue
+            if getattr(constraint, side) is None:
                 raise InputError(f"{where}.{side}: expected the constraint to have a {side} too")
+            if isinstance(getattr(constraint, side), str | list):
+                raise InputError(f"{where}.{side}: expected either a schedule or a signal")
+        if stage.terms and not inputs.isdisjoint([*stage.terms, *constraint.terms]):
+            raise InputError(f"{where}.terms: terms that name an input cannot change")
     for index, (_, stated) in enumerate(stages(constraint)):
         where = f"{key}.schedule[{index - 1}]" if index else key
-        _check_signals(f"{where}.terms", stated.terms, scenario)
-        if not any(stated.terms.values()):
+        _check_terms(f"{where}.terms", stated.terms, scenario, scenario.model.inputs)
+        if stated.expression is not None and stated.terms:
+            raise InputError(f"{where}.terms: expected either these or an expression")
+        if stated.expression is None and not any(stated.terms.values()):
             raise InputError(f"{where}.terms: expected at least one term that is not zero")
-        _check_order(where, stated.min, stated.max)
+        _check_order(where, *_numbers(stated))
         if stated.risk is not None:
             _check_risk(where, stated.risk)
 
@@ -243,3 +300,19 @@ def _check_control(scenario: Scenario) -> None:
         if control.law != law and given:
             raise InputError(f'control.{key}: expected only with law = "{law}"')
     _check_size("control", control.penalty, control.sensor_timeout_s)
+    model, cost, constraints = scenario.model, scenario.cost, scenario.constraint
+    planned = {
+        "signal": scenario.signal,
+        "model.equations": model.equations,
+        "measurement.equations": scenario.measurement and scenario.measurement.equations,
+        "constraint.expression": any(each.expression for each in constraints),
+        "constraint.over_s": any(each.over_s for each in constraints),
+        "constraint.terms on inputs": any({*each.terms} & {*model.inputs} for each in constraints),
+        "cost.change": cost and cost.change,
+        "cost.price": cost and cost.price,
+    }
+    for key, used in planned.items():
+        if used and control.law not in ("default", "filter"):
+            raise InputError(f'{key}: expected the default law; law = "{control.law}" has none')
+    if control.law == "filter" and planned["cost.price"]:
+        raise InputError('cost.price: law = "filter" follows the proposed command, not a price')

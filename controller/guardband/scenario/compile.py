@@ -3,10 +3,12 @@
 import numpy as np
 
 from guardband.model.plant import Model, discretise
-from guardband.model.problem import Goal, SetPoints, Task
-from guardband.scenario.arrays import cost_arrays, input_bounds, model_arrays, signal_row
+from guardband.model.problem import Goal, Task
+from guardband.scenario.arrays import cost_arrays, input_bounds, model_arrays, setpoint_arrays
 from guardband.scenario.limits import scenario_limits
+from guardband.scenario.names import with_aliases
 from guardband.scenario.schema import Scenario
+from guardband.scenario.sources import scenario_signals
 
 
 def compile_model(scenario: Scenario) -> Model:
@@ -14,13 +16,13 @@ def compile_model(scenario: Scenario) -> Model:
 
 
 def compile_goal(scenario: Scenario) -> Goal:
-    rows = [signal_row(scenario, {name: 1.0}) for name in scenario.setpoint]
-    setpoints = SetPoints(
-        list(scenario.setpoint),
-        np.reshape(rows, (-1, len(scenario.model.states))),
-        np.array(list(scenario.setpoint.values()), float),
-    )
-    return Goal(setpoints, scenario_limits(scenario))
+    within = scenario.recipe.within if scenario.recipe else {}
+    bands = [
+        min((within.get(each, np.inf) for each in with_aliases(scenario, [name])))
+        for name in scenario.setpoint
+    ]
+    limits, caps = scenario_limits(scenario), scenario_limits(scenario, scenario.caps)
+    return Goal(setpoint_arrays(scenario), limits, caps, np.array(bands))
 
 
 def compile_task(scenario: Scenario) -> Task:
@@ -31,4 +33,5 @@ def compile_task(scenario: Scenario) -> Task:
         scenario.control.law,
         scenario.control.penalty or 0.0,
         scenario.sensor_timeout_s,
+        scenario_signals(scenario),
     )

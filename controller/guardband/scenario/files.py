@@ -4,19 +4,22 @@ import json
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec.structs import replace
 
 from guardband.errors import InputError
-from guardband.scenario.checks import check_scenario
+from guardband.scenario.checks import MAX_RATE_HZ, MIN_RATE_HZ, check_scenario
 from guardband.scenario.schema import FORMAT_VERSION, Scenario
+from guardband.scenario.signals import CsvFile, Signal
 from guardband.scenario.table import convert
 
 MAX_FILE_BYTES = 8_000_000
 MAX_KEY_PARTS = 16
 MAX_TABLES = 100_000
+
+_Period = Annotated[float, msgspec.Meta(ge=1 / MAX_RATE_HZ, le=round(1 / MIN_RATE_HZ))]
 
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?"""
 # Long strings and comments come first, so that nothing inside them is taken for a key.
@@ -59,10 +62,17 @@ def load_scenario(path: str | Path) -> Scenario:
         scenario = scenario_from_dict({"name": Path(path).stem} | parse_toml(text))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    if scenario.control.policy is None:
-        return scenario
-    policy = Path(path).parent.absolute() / scenario.control.policy
-    return replace(scenario, control=replace(scenario.control, policy=str(policy)))
+    folder = Path(path).parent.absolute()
+    signals = {name: _beside(folder, signal) for name, signal in scenario.signal.items()}
+    policy = scenario.control.policy and str(folder / scenario.control.policy)
+    return replace(scenario, signal=signals, control=replace(scenario.control, policy=policy))
+
+
+def _beside(folder: Path, signal: Signal) -> Signal:
+    if not signal.file:
+        return signal
+    file = CsvFile(signal.file) if isinstance(signal.file, str) else signal.file
+    return replace(signal, file=replace(file, path=str(folder / file.path)))
 
 
 def parse_toml(text: str) -> dict[str, Any]:
@@ -103,6 +113,11 @@ def scenario_from_dict(data: dict[str, Any]) -> Scenario:
             f"version: this guardband reads scenario format {FORMAT_VERSION}, got {version}; "
             "a newer format needs a newer guardband"
         )
+    if "period_s" in data:
+        if "rate_hz" in data:
+            raise InputError("period_s: expected either this or rate_hz, not both")
+        data = dict(data)
+        data["rate_hz"] = 1 / convert(data.pop("period_s"), _Period, "period_s")  # type: ignore[call-overload]
     scenario = convert(data, Scenario)
     named = [
         replace(constraint, name=constraint.name or f"limit{index + 1}")

@@ -6,6 +6,7 @@ import msgspec
 
 from guardband.scenario.hardware import Device, Trip
 from guardband.scenario.link import Link
+from guardband.scenario.signals import Recipe, Signal
 from guardband.scenario.simulation import Simulation
 from guardband.scenario.table import Table
 from guardband.scenario.thermostat import Thermostat
@@ -17,10 +18,12 @@ Rows = list[list[float]]
 Square = float | list[float | list[float]]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0)]
+# A number, a signal's name, or several of these, of which the tightest holds.
+Bound = float | str | list[float | str]
 
 
 class Model(Table, frozen=True):
-    """x' = A x + B u + offset + w. A rig that is yet to be identified has only the names."""
+    """x' = A x + B u + E d + offset + w, or its `equations`. A new rig has only the names."""
 
     states: list[str]
     inputs: list[str]
@@ -31,12 +34,23 @@ class Model(Table, frozen=True):
     noise_covariance: Square | None = None
     delay_s: NonNegative = 0.0
     uncertainty: float = 0.2
+    noise_per_second: Square | None = None
+    disturbances: list[str] = msgspec.field(default_factory=list)
+    E: Rows | None = None
+    define: dict[str, str | float] = msgspec.field(default_factory=dict)
+    equations: dict[str, str | float] | None = None
+
+
+class Parameter(Table, frozen=True):
+    value: float
+    std: NonNegative | None = None
 
 
 class Measurement(Table, frozen=True):
     outputs: list[str]
-    C: Rows
     noise_covariance: Square
+    C: Rows | None = None
+    equations: dict[str, str | float] | None = None
 
 
 class Initial(Table, frozen=True):
@@ -45,9 +59,11 @@ class Initial(Table, frozen=True):
 
 
 class Cost(Table, frozen=True):
-    Q: Square
-    R: Square
+    Q: Square | None = None
+    R: Square | None = None
     discount: float = 1.0
+    change: Square | None = None
+    price: dict[str, float | str] = msgspec.field(default_factory=dict)
 
 
 class Input(Table, frozen=True):
@@ -68,12 +84,20 @@ class Stage(Table, frozen=True):
 
 
 class Constraint(Table, frozen=True):
-    terms: dict[str, float]
+    terms: dict[str, float] = msgspec.field(default_factory=dict)
     name: str = ""
-    min: float | None = None
-    max: float | None = None
+    min: Bound | None = None
+    max: Bound | None = None
     risk: float | None = None
     schedule: list[Stage] = msgspec.field(default_factory=list)
+    expression: str | None = None
+    over_s: Positive | None = None
+    rank: Annotated[int, msgspec.Meta(ge=1, le=1000)] | None = None
+
+    def bounds(self, side: str) -> list[float | str]:
+        """The numbers and signals that set its "min" or "max"."""
+        bound: Bound | None = getattr(self, side)
+        return bound if isinstance(bound, list) else [] if bound is None else [bound]
 
 
 class Joint(Table, frozen=True):
@@ -85,7 +109,7 @@ class Joint(Table, frozen=True):
 
 
 class Control(Table, frozen=True):
-    law: Literal["default", "paper", "lqr", "policy"] = "default"
+    law: Literal["default", "filter", "paper", "lqr", "policy"] = "default"
     penalty: Positive | None = None
     policy: str | None = None
     sensor_timeout_s: Positive | None = None
@@ -99,7 +123,7 @@ class Scenario(Table, frozen=True):
     measurement: Measurement | None = None
     initial: Initial = Initial()
     cost: Cost | None = None
-    setpoint: dict[str, float] = msgspec.field(default_factory=dict)
+    setpoint: dict[str, float | str] = msgspec.field(default_factory=dict)
     input: dict[str, Input] = msgspec.field(default_factory=dict)
     constraint: list[Constraint] = msgspec.field(default_factory=list)
     joint: list[Joint] = msgspec.field(default_factory=list)
@@ -110,11 +134,37 @@ class Scenario(Table, frozen=True):
     device: list[Device] = msgspec.field(default_factory=list)
     trip: dict[str, Trip] = msgspec.field(default_factory=dict)
     units: dict[str, str] = msgspec.field(default_factory=dict)
+    parameter: dict[str, float | Parameter] = msgspec.field(default_factory=dict)
+    signal: dict[str, Signal] = msgspec.field(default_factory=dict)
+    recipe: Recipe | None = None
+
+    @property
+    def sensed(self) -> list[str]:
+        """The names of the model's own outputs."""
+        return self.measurement.outputs if self.measurement else self.model.states
 
     @property
     def outputs(self) -> list[str]:
-        """The names of the measured signals, in order."""
-        return self.measurement.outputs if self.measurement else self.model.states
+        """The names of all the readings, in order: those, and then any measured signals."""
+        return self.sensed + [name for name, signal in self.signal.items() if signal.measured]
+
+    @property
+    def caps(self) -> list[Constraint]:
+        """The hard constraints: those on inputs alone, with no risk."""
+        shared, inputs = {n for j in self.joint for n in j.constraints}, set(self.model.inputs)
+        return [
+            each
+            for each in self.constraint
+            if each.risk is None
+            and each.name not in shared
+            and each.terms
+            and inputs >= {*each.terms}
+        ]
+
+    @property
+    def chance_constraints(self) -> list[Constraint]:
+        hard = {each.name for each in self.caps}
+        return [each for each in self.constraint if each.name not in hard]
 
     @property
     def period_s(self) -> float:

@@ -10,7 +10,7 @@ def measured_states(scenario: Scenario) -> dict[str, str]:
         return {name: name for name in states}
     return {
         output: states[row.index(1)]
-        for output, row in zip(sensor.outputs, sensor.C, strict=True)
+        for output, row in zip(sensor.outputs, sensor.C or (), strict=False)
         if [weight for weight in row if weight] == [1]
     }
 

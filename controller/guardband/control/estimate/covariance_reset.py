@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from guardband.control.estimate.change_detector import Alarm
-from guardband.control.estimate.start import Guess, restarted
+from guardband.control.estimate.start import Guess, expected, restarted
 from guardband.control.state import Estimate, Learned
 from guardband.design.kalman import correction
 from guardband.design.offline import Design
@@ -41,10 +41,11 @@ def after_change(
     change = np.pad(tuning.change_size * loads, ((0, 0), (found.terms, 0)))
     # A term may have changed by far more than its prior allows, if that is within its range.
     terms = _likeliest(M, np.sqrt(design.prior), innovation)
-    terms = np.where((terms > -1) & (terms < tuning.strongest - 1), terms, 0)
+    least, most = design.theta_range
+    terms = np.where((terms > np.minimum(least, -1)) & (terms < most), terms, 0)
     sigma = np.sqrt(design.prior + change**2 + terms**2 + (tuning.recurrence * theta) ** 2)
-    in_noise = found.directions / np.sqrt(np.diag(design.filter.W))[:, None]
-    rates = in_noise[found.loaded] * prior.regressors[runs, None]
+    in_noise = found.effects(prior.regressors[runs]) / np.sqrt(np.diag(design.filter.W))[:, None]
+    rates = in_noise[:, found.loaded]
     # The likeliest θ for given rates, and a root of the covariance that is left.
     blame = sigma[:, :, None] * np.linalg.pinv(rates * sigma[:, None], 1e-12)
     unexplained = (np.eye(len(found)) - blame @ rates) * sigma[:, None]
@@ -84,4 +85,6 @@ def after_jump(
     if not (hopeless := growth > design.tuning.vaguest).any():
         return prior
     gain = correction(afresh.P, C, design.filter.V).gain
-    return restarted(prior, hopeless, Guess(afresh.x + (y - C @ afresh.x) @ gain.T, afresh.P))
+    return restarted(
+        prior, hopeless, Guess(afresh.x + (y - expected(design, afresh.x)[0]) @ gain.T, afresh.P)
+    )

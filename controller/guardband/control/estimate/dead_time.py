@@ -3,20 +3,25 @@
 import numpy as np
 
 from guardband.model import Array
-from guardband.model.linear import times
+from guardband.model.linear import extended, times
 from guardband.model.parameters import Parameters
 
 
-def ahead(transition: Array, x: Array, inputs: Array) -> Array:
-    """`transition` acts on (x, older input, newer input, 1), and `inputs` is [run, tick, input].
+def ahead(found: Parameters, theta: Array, x: Array, inputs: Array, disturbances: Array) -> Array:
+    """`inputs` is [run, tick, input], and begins a tick before `disturbances` does.
 
-    Neighbouring ticks are merged in pairs, so a thousand of them take ten products.
+    For a linear model, neighbouring ticks are merged in pairs, so a thousand take ten products.
     """
-    n, m = x.shape[1], inputs.shape[2]
     if inputs.shape[1] < 2:
         return x
-    A, late, B = transition[..., :n], transition[..., n : n + m], transition[..., n + m : -1]
-    pushes = inputs[:, :-1] @ late.mT + inputs[:, 1:] @ B.mT + transition[..., None, :, -1]
+    rest = extended(np.concatenate([inputs[:, :-1], inputs[:, 1:]], axis=2), disturbances)
+    if found.curved:
+        for each in rest.swapaxes(0, 1):
+            after = found.expand(np.concatenate([x, each], axis=1), theta)[0]
+            x = np.where(np.isfinite(after), after, x)
+        return x
+    transition = found.transition(np.concatenate([x, rest[:, 0]], axis=1), theta)
+    A, pushes = transition[..., : x.shape[1]], rest @ transition[..., x.shape[1] :].mT
     pushes[:, 0] += times(A, x)
     while pushes.shape[1] > 1:
         if pushes.shape[1] % 2:
@@ -25,9 +30,11 @@ def ahead(transition: Array, x: Array, inputs: Array) -> Array:
     return np.asarray(pushes[:, 0])
 
 
-def regressors_in_transit(parameters: Parameters, x: Array, x_ahead: Array, inputs: Array) -> Array:
-    """Their mean over the dead time, if there is one."""
+def regressors_in_transit(
+    found: Parameters, theta: Array, x: Array, inputs: Array, disturbances: Array
+) -> Array:
+    """Their mean over the dead time, if there is one. `x` and `disturbances` are means already."""
     if inputs.shape[1] < 2:
         return np.zeros((len(x), 0))
-    z = [(x + x_ahead) / 2, inputs[:, :-1].mean(1), inputs[:, 1:].mean(1), np.ones((len(x), 1))]
-    return np.asarray(np.concatenate(z, axis=1) @ parameters.regressors.T)
+    moves = np.concatenate([x, inputs[:, :-1].mean(1), inputs[:, 1:].mean(1)], axis=1)
+    return found.expand(extended(moves, disturbances), theta)[1]

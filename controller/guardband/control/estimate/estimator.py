@@ -9,6 +9,7 @@ from guardband.control.estimate.two_stage import TwoStageFilter
 from guardband.control.state import Moment, Sensing, State
 from guardband.design.offline import Design
 from guardband.model import Array, Counts, Flags
+from guardband.model.linear import extended
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,8 @@ class Estimator:
     def first(self, runs: int) -> Sensing:
         model, safe = self._design.model, self._design.task.inputs.safe
         silent = np.full((runs, len(model.C)), self.timeout)
-        return Sensing(np.tile(safe, (runs, model.delay + 2, 1)), silent, np.ones(runs, bool))
+        inputs, none = np.tile(safe, (runs, model.delay + 2, 1)), np.zeros((runs, model.E.shape[1]))
+        return Sensing(inputs, none, silent, np.ones(runs, bool))
 
     def update(self, state: State, y: Array, ages: Counts | None) -> Sensed:
         """Move the estimate on by one tick."""
@@ -52,7 +54,8 @@ class Estimator:
         if was_blind.any():
             back = (seen & (was_silent >= self.timeout)).any(1)
             estimate = replace(estimate, doubted=estimate.doubted | back)
-        now = Moment(estimate, state.learned, sensing.inputs[:, :2], y, seen)
+        drive = extended(sensing.inputs[:, :2].reshape(len(y), -1), sensing.disturbances)
+        now = Moment(estimate, state.learned, drive, y, seen)
         if ages is None or not state.history:
             found = self.filter.step(now)
             correction, root, alarm = found.correction, found.root, found.alarm
@@ -67,7 +70,8 @@ class Estimator:
             < 10 * largest
         )
         lost = state.estimate.started & ~(usable & (silent < self.timeout).any(1))
-        state.sensing = Sensing(sensing.inputs, silent, np.asarray((silent >= self.timeout).any(1)))
+        blind = np.asarray((silent >= self.timeout).any(1))
+        state.sensing = Sensing(sensing.inputs, sensing.disturbances, silent, blind)
         if lost.any():
             self.forget(state, lost)
         waited = np.where(seen, was_silent, 0).max(1) + 1
@@ -81,7 +85,7 @@ class Estimator:
             getattr(first, name)[~runs] = getattr(state.estimate, name)[~runs]
         silent = np.where(runs[:, None], self.timeout, sensing.silent)
         state.estimate, state.history = first, []
-        state.sensing = Sensing(sensing.inputs, silent, sensing.blind | runs)
+        state.sensing = replace(sensing, silent=silent, blind=sensing.blind | runs)
 
     def _refilter(
         self, state: State, now: Moment, ages: Counts
@@ -96,7 +100,7 @@ class Estimator:
         for slot in range(first, len(history)):
             was, fresh = history[slot], now.seen & (slots == slot)
             y, seen = np.where(fresh, now.y, was.y), was.seen | fresh
-            history[slot] = Moment(estimate, learned, was.inputs, y, seen)
+            history[slot] = Moment(estimate, learned, was.drive, y, seen)
             found = self.filter.step(history[slot])
             estimate, learned = found.estimate, found.learned
             correction = correction @ A.T + (found.correction if fresh.any() else 0)

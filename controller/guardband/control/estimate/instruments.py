@@ -21,14 +21,16 @@ class Instruments:
 
     def __init__(self, design: Design) -> None:
         model, found, gain = design.model, design.parameters, design.feedback[0]
-        held, newer = np.split(found.regressors[:, :-1], [model.n + model.m], axis=1)
+        held, newer = np.split(
+            found.regressors[:, : model.n + 2 * model.m], [model.n + model.m], axis=1
+        )
         covariance = Spread.of(model, design.noise, gain).covariance
         covariance = covariance + model.held_weight(design.noise.in_transit)
         own, effect = design.tuning.backlash
         self._echo = own * np.sqrt(variances(held + newer @ gain, covariance))
         # An echo whose effect dwarfs the noise cannot be biased by it.
         self._backlash = np.minimum(self._echo, effect / (design.effect_in_noise + 1e-300))
-        self._is_load = np.arange(len(found)) >= found.terms
+        self._is_load = found.owners[:, found.terms :].any(1)
         self._effect = np.where(self._is_load, 0, design.effect_in_noise)
         self._response_steps, self._least_move = design.response_steps, design.tuning.least_move
 

@@ -18,6 +18,14 @@ class Guess:
     P: Array
 
 
+def expected(design: Design, x: Array) -> tuple[Array, Array]:
+    """The readings that these states would give, and their slopes."""
+    if not (sensor := design.model.stated.sensor):
+        return x @ design.model.C.T, design.model.C
+    y, C = sensor(x)
+    return np.nan_to_num(y, posinf=0, neginf=0), np.nan_to_num(C, posinf=0, neginf=0)
+
+
 def stated_start(design: Design) -> Guess | None:
     stated, kalman = design.model.stated, design.filter
     if stated.initial_mean is None:

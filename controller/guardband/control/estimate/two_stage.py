@@ -14,7 +14,7 @@ import numpy as np
 from guardband.control.estimate.change_detector import Alarm, ChangeDetector
 from guardband.control.estimate.covariance_reset import after_change, after_jump, likeliest_loads
 from guardband.control.estimate.instruments import Instruments
-from guardband.control.estimate.start import Guess, any_rest, restarted, stated_start
+from guardband.control.estimate.start import Guess, any_rest, expected, restarted, stated_start
 from guardband.control.state import Estimate, Learned, Moment
 from guardband.design.kalman import Correction, correction, whitener
 from guardband.design.offline import Design
@@ -59,9 +59,7 @@ class TwoStageFilter:
         )
         # A change begins some time before it shows, so each window answers for the next longer one.
         self._fade = np.vstack([[1.0], self._detector.fade[1:], self._detector.fade[-1:]])
-        is_term = np.arange(len(found)) < found.terms
-        self._least = np.where(is_term, tuning.weakest - 1, -np.inf)
-        self._most = np.where(is_term, tuning.strongest - 1, np.inf)
+        self._least, self._most = design.theta_range
         self._outputs, self._identity = np.eye(len(design.model.C)), np.eye(len(found))
         sigma = np.sqrt(np.diag(design.filter.prior))
         self._near_steady = tuning.near_steady * np.outer(sigma, sigma)
@@ -69,15 +67,16 @@ class TwoStageFilter:
     def first(self, runs: int) -> tuple[Estimate, Learned]:
         guess, q, tuning = self._stated or self._any_rest, len(self._prior), self._design.tuning
         windows = (runs, len(tuning.windows), len(self._outputs))
+        regressors = (runs, len(self._design.parameters.owners))
         estimate = Estimate(
             x=np.tile(guess.x, (runs, 1)),
             P=np.tile(guess.P, (runs, 1, 1)),
             sensitivity=np.zeros((runs, self._model.n, len(self._fade), q)),
-            regressors=np.zeros((runs, q)),
-            recent=np.zeros((runs, q)),
-            heading=np.zeros((runs, q)),
-            followed=np.zeros((runs, q)),
-            instruments=np.zeros((runs, q)),
+            regressors=np.zeros(regressors),
+            recent=np.zeros(regressors),
+            heading=np.zeros(regressors),
+            followed=np.zeros(regressors),
+            instruments=np.zeros(regressors),
             trends=np.zeros(windows),
             started=np.zeros(runs, bool),
             steady=np.zeros(runs, bool),
@@ -123,19 +122,19 @@ class TwoStageFilter:
 
     def _predict(self, moment: Moment, noise: Array) -> tuple[Estimate, Learned]:
         last, theta, model = moment.estimate, moment.learned.theta, self._model
-        found, runs = self._design.parameters, len(theta)
-        z = np.concatenate([last.x, moment.inputs.reshape(runs, -1), np.ones((runs, 1))], axis=1)
-        regressors = z @ found.regressors.T
+        found, z = self._design.parameters, np.concatenate([last.x, moment.drive], axis=1)
+        x, regressors = found.expand(z, theta)
+        if found.curved:
+            # Where the equations are not finite, the plant is taken to stand still.
+            x, regressors = np.where(np.isfinite(x), x, last.x), _finite(regressors)
         prior = self._instruments.followed(last, regressors, np.sqrt(noise.max(1)))
-        prior.x = z @ model.transition.T + (regressors * theta) @ found.directions.T
-        prior.P, prior.sensitivity = (
-            self._filter.prior,
-            (found.directions * prior.instruments[:, None])[:, :, None],
-        )
+        prior.x, prior.P = x, self._filter.prior
+        prior.sensitivity = found.effects(prior.instruments)[:, :, None]
         if self._filter.exact and last.steady.all():
             prior.sensitivity = np.repeat(prior.sensitivity, len(self._fade), 2)
         else:
-            A = model.A + (found.directions * theta[:, None]) @ found.regressors[:, : model.n]
+            A = found.transition(z, theta)[:, :, : model.n]
+            A = _finite(A) if found.curved else A
             V = (A @ _flat(last.sensitivity)).reshape(last.sensitivity.shape)
             prior.sensitivity = prior.sensitivity + V * self._fade
             if not last.steady.all():
@@ -161,8 +160,8 @@ class TwoStageFilter:
     def _innovate(
         self, prior: Estimate, learned: Learned, y: Array, seen: Flags, noise: Array
     ) -> Innovation:
-        C, V, first = self._model.C, self._filter.V, self._filter.steady
-        error = y - prior.x @ C.T
+        V, first = self._filter.V, self._filter.steady
+        error, C = self._error(prior, y, seen)
         if not seen.all():
             C, error = C * seen[:, :, None], np.where(seen, error, 0)
             V = np.where(seen[:, :, None] & seen[:, None], V, self._outputs)
@@ -175,6 +174,16 @@ class TwoStageFilter:
         S = M[:, :, 0] @ learned.covariance @ M[:, :, 0].mT + noise[:, None] * self._outputs
         whiten = whitener(S)
         return Innovation(first, value, M, noise, whiten, times(whiten, value) * np.sqrt(noise))
+
+    def _error(self, prior: Estimate, y: Array, seen: Flags) -> tuple[Array, Array]:
+        """The readings less their prediction, and C. A curved sensor is linearised where it reads."""
+        predicted, C = expected(self._design, prior.x)
+        error = y - predicted
+        for _ in range(self._design.tuning.sensor_passes if C.ndim > 2 else 0):
+            move = times(correction(prior.P, C, self._filter.V).gain, error * seen)
+            predicted, C = expected(self._design, prior.x + move)
+            error = y - predicted + times(C, move)
+        return error, C
 
     def _learn(
         self, prior: Estimate, learned: Learned, innovation: Innovation, alarm: Alarm | None
@@ -203,9 +212,8 @@ class TwoStageFilter:
         """
         found, resting = self._design.parameters, ~prior.heading.any(1)[:, None, None]
         withheld = K[:, : found.terms] * resting
-        K[:, found.terms :] += found.as_loads @ (
-            withheld * prior.instruments[:, : found.terms, None]
-        )
+        as_loads = (found.as_loads * prior.instruments[:, None]) @ found.owners[:, : found.terms]
+        K[:, found.terms :] += as_loads @ withheld
         K[:, : found.terms] -= withheld
         return K
 
@@ -239,10 +247,15 @@ class TwoStageFilter:
         else:
             terms = np.abs(learned.theta[:, : self._design.parameters.terms])
             settled &= terms.max(1, initial=0) <= self._design.tuning.most_mismatch
+            settled &= not (self._design.parameters.curved or self._model.stated.sensor)
         prior.x, prior.sensitivity, prior.steady = x, V, settled
         prior.P = np.where(settled[:, None, None], steady, first.P)
         unexplained = innovation.value - times(M[:, :, 0], change)
         return Filtered(prior, learned, times(first.kick, unexplained), first.kick, alarm)
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0)
 
 
 def _flat(windows: Array) -> Array:

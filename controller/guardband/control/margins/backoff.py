@@ -2,7 +2,7 @@
 
     variance at checkpoint k = h Σ_k h' + h S_k P_θ S_k' h'
 
-Σ_k holds e, the filter's error and the noise to come, and S_k is the closed loop's sensitivity to
+Σ_k holds e, the filter's error, and the noise and forecast errors to come. S_k is the closed loop's sensitivity to
 θ. The same formula for the feedback on e gives each input's reserve.
 """
 
@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from guardband.control.plan.schedule import Bounds
-from guardband.control.state import Estimate, Learned, Runs, Tube
+from guardband.control.signals.outlook import Asked
+from guardband.control.state import Runs, State, Tube
+from guardband.design.linearisation import Linearisation
 from guardband.design.offline import Design
 from guardband.design.propagation import Propagation
 from guardband.model import Array, Flags
@@ -25,7 +26,9 @@ class Uncertainty:
     """
 
     from_e: Array  # each row's variance from e
-    from_noise: Array  # each row's, from the filter's error and the stated noise to come
+    from_noise: (
+        Array  # each row's, from the filter's error, the stated noise to come and the forecasts
+    )
     widening: Array  # [checkpoint, limit]: the feedback on the margin, in σ of those two
     noise_scale: Array  # the noise's width, over the stated one
     sensitivity: Array  # [parameter, row]: S for the error that θ has already made in the estimate
@@ -48,38 +51,46 @@ class Backoff:
 class Margins:
     """The tables of one set of matrices, applied to any runs."""
 
-    def __init__(self, design: Design, tables: Propagation, unavoidable: Array) -> None:
+    def __init__(
+        self, design: Design, linearisation: Linearisation, tables: Propagation, unavoidable: Array
+    ) -> None:
         self._design, self._tables, self._unavoidable = design, tables, unavoidable
         self._shape, self._count = unavoidable.shape, unavoidable.size
         self._excursions = tables.from_e.reshape(-1, len(tables.steady))
-        self._once_settled = tables.future + _variance(design.filter.steady.P, tables.from_error)
+        self._A, settled = linearisation.filtered.A, linearisation.filter.steady.P
+        self._once_settled = tables.future + _variance(settled, tables.from_error)
 
     def uncertainty(
         self,
-        tube: Tube,
-        estimate: Estimate,
-        learned: Learned,
+        state: State,
         runs: Runs,
+        tube: Tube,
+        transition: Array,
+        asked: Asked,
         widening: Array,
         scale: Array,
     ) -> Uncertainty:
-        """For these runs of the estimate and of what was learned. The rest is theirs already."""
-        tables, found, unsettled = self._tables, self._design.parameters, ~estimate.steady[runs]
+        """For these runs of the state. The other arguments are theirs already."""
+        tables, estimate, unsettled = self._tables, state.estimate, ~state.estimate.steady[runs]
         from_noise = np.repeat(self._once_settled[None], len(scale), 0)
         if unsettled.any():
             P = estimate.P[runs][unsettled]
             from_noise[unsettled] = tables.future + _variance(P, tables.from_error)
+        from_noise[:, : self._count] += (asked.g_variance + np.zeros(self._shape)).reshape(
+            len(asked.g_variance), -1
+        )
+        for index in np.flatnonzero(asked.deviations.any((0, 1))):
+            response = asked.deviations[:, :, index, None] * tables.from_disturbances[index]
+            from_noise += _variance(self._design.forecast_correlations[index], response)
         V, sensitivity = estimate.sensitivity[runs, :, 0], np.zeros((len(scale), 1, 1))
         if not self._design.filter.exact or V.any():
-            # The tables move that error by the stated A. What θ adds to A is a push that lasts.
-            on_states = found.regressors[:, : V.shape[1]]
-            push = (found.directions * learned.theta[runs, None]) @ (on_states @ V)
+            # The tables move that error by their own A. What θ adds to A is a push that lasts.
+            push = (transition[:, :, : V.shape[1]] - self._A) @ V
             sensitivity = V.mT @ tables.from_error + push.mT @ tables.from_push
         from_e = _variance(tube.covariance, tables.from_e).sum(1)
         unlearned = estimate.regressors[runs] - estimate.instruments[runs]
-        return Uncertainty(
-            from_e, from_noise, widening, scale, sensitivity, unlearned, learned.covariance[runs]
-        )
+        covariance = state.learned.covariance[runs]
+        return Uncertainty(from_e, from_noise, widening, scale, sensitivity, unlearned, covariance)
 
     def surprises(self, tube: Tube, unknown: Uncertainty, margins: Array) -> tuple[Flags, Flags]:
         """The runs whose e carries some row further than noise does, and those plainly outside.
@@ -93,7 +104,7 @@ class Margins:
         outside = margins < -tuning.plainly_outside * sigma[:, : self._shape[1]]
         return np.asarray(wild.any(1)), np.asarray(outside.any(1))
 
-    def along(self, unknown: Uncertainty, regressors: Array, bounds: Bounds) -> Backoff:
+    def along(self, unknown: Uncertainty, regressors: Array, z: Array) -> Backoff:
         """For a plan with these regressors in each interval."""
         count, runs = self._count, len(regressors)
         from_theta, passed_on = np.zeros(unknown.from_noise.shape), np.zeros((runs, 1, 1))
@@ -101,6 +112,7 @@ class Margins:
             # P_θ has closed along the instruments, so a plan that stays at rest must lie on them.
             regressors = regressors - unknown.unlearned[:, None]
             S = (regressors.transpose(2, 0, 1) @ self._tables.from_regressors).swapaxes(0, 1)
+            S = self._design.parameters.owners.T @ S if self._design.model.stated.equations else S
             S = S + unknown.sensitivity
             from_theta = _variance(unknown.covariance, S)
             # What is yet to be learned will move the plan, and may do so past the limit.
@@ -111,13 +123,13 @@ class Margins:
         variance = (unknown.from_noise + unknown.from_e)[:, :count].reshape(runs, *self._shape)
         own = variance + from_theta[:, :count].reshape(variance.shape)
         noise, sigma, firm = np.sqrt(variance), np.sqrt(own + passed_on), np.zeros(own.shape)
-        firm[:, 0] = bounds.z[0] * (np.sqrt(own[:, 0]) - noise[:, 0])
+        firm[:, 0] = z[0] * (np.sqrt(own[:, 0]) - noise[:, 0])
         # The plan knows what e will do to the inputs, so they need no reserve for it.
         inputs = unknown.from_noise[:, count:] * unknown.noise_scale[:, None] ** 2
         inputs = np.sqrt(inputs + from_theta[:, count:]).reshape(runs, -1, self._design.model.m)
         return Backoff(
-            bounds.z * noise,
-            bounds.z * (sigma - noise),
+            z * noise,
+            z * (sigma - noise),
             unknown.widening * noise,
             firm,
             sigma * unknown.noise_scale[:, None, None],

@@ -3,7 +3,6 @@
 import numpy as np
 
 from guardband.control.margins.backoff import Uncertainty
-from guardband.control.plan.schedule import Bounds
 from guardband.design.spread import opposed_pairs
 from guardband.model import Array
 
@@ -18,22 +17,22 @@ class Bands:
         ratio = np.linalg.norm(h[self._first], axis=1) / np.linalg.norm(h[self._second], axis=1)
         self._sides = (each[self._first] + ratio[:, None] * each[self._second]).T
 
-    def share_of_e(self, unknown: Uncertainty, bounds: Bounds) -> Array:
+    def share_of_e(self, unknown: Uncertainty, z: Array, g: Array) -> Array:
         """The share of e with which every band fits at the next step. The plan removes the rest."""
         if not len(self._first):
             return np.ones(len(unknown.from_e))
-        sigmas = (bounds.z[0] + unknown.widening[:, 0]) @ np.sign(self._sides)
-        allowed = (bounds.g[0] @ self._sides / (sigmas + 1e-100)) ** 2
+        sigmas = (z[0] + unknown.widening[:, 0]) @ np.sign(self._sides)
+        allowed = (g[:, 0] @ self._sides / (sigmas + 1e-100)) ** 2
         fits = (allowed - unknown.from_noise[:, self._first]) / (
             unknown.from_e[:, self._first] + 1e-100
         )
         return np.asarray(np.sqrt(np.where(fits > 0, np.minimum(fits, 1), 1).min(1)))
 
-    def uncrossed(self, backoff: Array, bounds: Bounds) -> Array:
+    def uncrossed(self, backoff: Array, g: Array) -> Array:
         """After the next step they may meet, but crossing would only make the plan fight itself."""
         if not len(self._first):
             return backoff
-        share = np.maximum(-bounds.g @ self._sides, 0) / (backoff @ self._sides + 1e-300)
+        share = np.maximum(-g @ self._sides, 0) / (backoff @ self._sides + 1e-300)
         share[:, 0] = 1
         if share.min() >= 1:
             return backoff

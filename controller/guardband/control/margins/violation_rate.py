@@ -22,7 +22,7 @@ class MarginFeedback:
         self._design, self._tuning = design, design.tuning
         # A change of the margin comes in at the loop's own pace, so that it jolts nothing.
         self._pending = (1 - 1 / design.response_steps) ** np.array(design.grid.times)[1:, None]
-        self._h = design.task.goal.limits.h[0]
+        self._h = design.task.goal.limits.held[0]
         self._statistics = statistics(design, self._h)
 
     def first(self, runs: int) -> Adaptation:
@@ -37,7 +37,7 @@ class MarginFeedback:
 
     def wanted(self, adaptation: Adaptation, aim: Aim, stage: int, noise: Array) -> Array:
         """Each back-off beyond the stated model's, in σ of its noise."""
-        tuning, stated = self._tuning, self._stated(aim.goal.limits.h[stage])
+        tuning, stated = self._tuning, self._stated(aim.goal.limits.held[stage])
         scale = np.sqrt(1 + (noise - 1) @ stated.sources.T)
         penalty = tuning.surplus_gain * np.maximum(adaptation.surplus - tuning.forgiven_surplus, 0)
         wanted = (scale - 1) * aim.z[stage] + scale * penalty

@@ -36,7 +36,7 @@ class Follower:
         path = state.law.solution.path
         mean = np.concatenate([tube.ahead, state.sensing.inputs[:, -1]], axis=1) - tube.e[:, 0]
         strayed = mean - path[:, 0]
-        u = path[:, 1, n:] + times(tube.gains[:, 0], strayed + tube.e[:, 0])
+        u = path[:, 1, n:] + times(tube.gain, strayed + tube.e[:, 0])
         usual = variances(strayed, design.lqr.P) <= self._slight
         usual &= plan.still & ~plan.recovering & ~state.sensing.silent.any(1)
         usual &= ((low < u) & (u < high)).all(1)

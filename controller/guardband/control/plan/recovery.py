@@ -1,9 +1,10 @@
 """Solving the plan, and giving way where it cannot be met.
 
-First to give is the margin for θ, which the readings will close. Next, the strict plan meets its limits at any price. After a gust toward a limit that would mean full
-power, back and forth, to save a millimetre, and a real plant would leave the range of its model. So
-it is weighed against a gentle plan that heads for the cheapest safe rest, and gives way to that if it
-costs several times as much.
+First to give is the margin for θ, which the readings will close, and then any limit of lower rank.
+Next, the strict plan meets its limits at any price. After a gust toward a limit that would mean
+full power, back and forth, to save a millimetre, and a real plant would leave the range of its
+model. So it is weighed against a gentle plan that heads for the cheapest safe rest, and gives way to
+that if it costs several times as much.
 """
 
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import numpy as np
 from guardband.control.state import take
 from guardband.design.offline import Design
 from guardband.design.programme import Programme
-from guardband.model import Array, Flags
+from guardband.model import Array, Counts, Flags
 
 
 @dataclass(slots=True)
@@ -38,25 +39,97 @@ class Found:
 
 
 def solve_or_give_way(
-    design: Design, programme: Programme, posed: Posed, recovering: Flags
+    design: Design,
+    programme: Programme,
+    posed: Posed,
+    pull: Array | None,
+    ranks: Counts,
+    recovering: Flags,
 ) -> Found:
-    multipliers, failed = programme.strict.solve_each(posed.slack)
-    moves = programme.moves(multipliers @ programme.strict.G)
+    """`pull` is the corrections that a price or a proposal calls for. A gentle plan ignores it."""
+    G, slack = programme.strict.G, posed.slack
+    wanted = np.zeros((len(slack), G.shape[1]))
+    if pull is not None:
+        wanted += pull / programme.units
+        slack = slack + wanted @ G.T
+    multipliers, failed = programme.strict.solve_each(slack)
+    moves = programme.moves(wanted + multipliers @ G)
     shortfall = _shortfall(programme, posed, moves)
     ranked = np.flatnonzero((shortfall > posed.for_theta).any((1, 2)) & posed.for_theta.any((1, 2)))
     if len(ranked):
-        found, unsolved = programme.solve_ranked(posed.slack[ranked], posed.for_theta[ranked])
+        found, unsolved = programme.solve_ranked(slack[ranked], posed.for_theta[ranked])
         multipliers[ranked[~unsolved]], failed[ranked[~unsolved]] = found[~unsolved], False
-        moves = programme.moves(multipliers @ programme.strict.G)
+        moves = programme.moves(wanted + multipliers @ G)
         shortfall = _shortfall(programme, posed, moves)
+    # The margin for θ is there to be used up as θ is learned.
+    short = np.maximum(shortfall - posed.for_theta, 0)
     gentle = np.zeros(len(moves), bool)
     for run in np.flatnonzero(failed | recovering | (shortfall > 0).any((1, 2))):
-        one = take(posed, np.array([run]))
-        if (better := _gentler(design, programme, one, multipliers[run], failed[run])) is not None:
-            moves[run], gentle[run] = programme.moves(better[None])[0], True
-    # The margin for θ is there to be used up as θ is learned.
-    infeasible = failed | gentle | (shortfall > posed.for_theta).any((1, 2))
-    return Found(posed.free + moves, np.asarray(multipliers.any(1)), infeasible, gentle)
+        one, own = take(posed, np.array([run])), multipliers[run]
+        better = _by_rank(design, programme, one, wanted[run], own, short[run], ranks)
+        # Under slight weights, a gentle plan would do next to nothing.
+        if better is None and (failed[run] or not design.task.cost.slight):
+            unpulled = own if pull is None else programme.strict.solve(one.slack[0])
+            if pull is not None and failed[run] and unpulled is not None:
+                better = unpulled @ G
+            else:
+                lost = failed[run] or unpulled is None
+                better = _gentler(
+                    design, programme, one, own if unpulled is None else unpulled, lost
+                )
+            gentle[run] = better is not None
+        if better is not None:
+            moves[run] = programme.moves(better[None])[0]
+    infeasible = failed | gentle | short.any((1, 2))
+    constrained = np.asarray(multipliers.any(1))
+    if design.task.law == "filter":
+        constrained = infeasible | _must_change(
+            design, programme, posed, moves, multipliers, shortfall
+        )
+    return Found(posed.free + moves, constrained, infeasible, gentle)
+
+
+def _must_change(
+    design: Design,
+    programme: Programme,
+    posed: Posed,
+    moves: Array,
+    multipliers: Array,
+    shortfall: Array,
+) -> Flags:
+    """The runs whose plan would keep its limits any less well if it began with the proposal."""
+    change = multipliers @ programme.strict.G
+    change[:, design.model.m :] = 0
+    undone = _shortfall(programme, posed, moves - programme.moves(change))
+    return np.asarray(
+        (undone > np.maximum(shortfall + posed.tolerated, 0) - 0.9 * posed.tolerated).any((1, 2))
+    )
+
+
+def _by_rank(
+    design: Design,
+    programme: Programme,
+    posed: Posed,
+    wanted: Array,
+    multipliers: Array,
+    short: Array,
+    ranks: Counts,
+) -> Array | None:
+    """For one run, a plan in which limits of lower rank give way, if that saves one that is short."""
+    G, active = programme.strict.G, (programme.prices(multipliers) > 0).any(0)
+    for rank in np.unique(ranks[short.any(0)]):
+        if not (active & (ranks > rank)).any():
+            break
+        found = programme.outranked(ranks - rank).solve(posed.slack[0] + G @ wanted)
+        if found is not None:
+            moves = programme.moves((wanted + found @ G)[None])
+            left = np.maximum(_shortfall(programme, posed, moves) - posed.for_theta, 0)[0]
+            before, after = (
+                (each / posed.tolerated[0])[:, ranks <= rank].sum() for each in (short, left)
+            )
+            if after < design.tuning.worth_giving_way * before:
+                return np.asarray(wanted + found @ G)
+    return None
 
 
 def _shortfall(programme: Programme, posed: Posed, moves: Array) -> Array:

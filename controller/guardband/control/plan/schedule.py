@@ -7,17 +7,21 @@ from numpy.typing import NDArray
 
 from guardband.design.aim import Aim
 from guardband.design.offline import Design
-from guardband.model import Array
+from guardband.model import Array, Counts
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """h x >= g with z standard deviations of back-off, [checkpoint, limit] from the next step."""
+    """h x >= g with z standard deviations of back-off, [checkpoint, limit] from the next step.
+
+    h is on the held state, and g leaves out any signals.
+    """
 
     h: Array
     g: Array
     z: Array
-    excess: Array  # by how much g overstates the limit at the checkpoint itself
+    own: Array  # g at the checkpoint itself
+    ranks: Counts
     shape: bytes  # equal for two bounds only if their h is
     constant: bool  # no change of the schedule is in sight
     now: int  # the stage of the schedule that is in force
@@ -40,10 +44,12 @@ class Schedule:
             ends = np.append(limits.starts, 2**62)[stages + 1]
             self._good_for = range(tick, tick + int((ends - ticks).min()))
             first, last, own = stages[:-1].reshape(3, -1)
-            g, z = (self._tightest(each, first, last) for each in (limits.g, self._z))
-            excess, h = np.where(self._turning, 0, g - limits.g[own]), limits.h[last]
+            g, z = (self._tightest(each, first, last) for each in (limits.fixed, self._z))
+            there, h = np.where(self._turning, g, limits.fixed[own]), limits.held[last]
             shape, now = h[:, self._turning].tobytes(), int(stages[-1])
-            self._bounds = Bounds(h, g, z, excess, shape, bool((stages == now).all()), now)
+            self._bounds = Bounds(
+                h, g, z, there, limits.ranks, shape, bool((stages == now).all()), now
+            )
         return self._bounds
 
     def _tightest(self, values: Array, first: NDArray[np.intp], last: NDArray[np.intp]) -> Array:

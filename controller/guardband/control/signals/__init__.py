@@ -1,0 +1,1 @@
+"""What is known of the future: profiles, forecasts, prices and the clock."""
