@@ -20,6 +20,7 @@ from guardband.runlog.arrays import Steps
 from guardband.runlog.records import Header
 from guardband.scenario import Scenario
 from guardband.scenario.limits import scenario_limits
+from guardband.verify.excursions import Excursions
 
 CONFIDENCE = 0.95
 # A run of this many time constants shows its own correlation.
@@ -39,6 +40,7 @@ class LimitResult:
     outside: int
     least_margin: float
     least_at_s: float
+    gross: bool  # it went too far outside for chance, however short the run
 
 
 class RunLimits:
@@ -64,6 +66,7 @@ class RunLimits:
     def results(self) -> list[LimitResult]:
         # The bounds of all the limits hold together.
         rates, risks = self._rates(1 - (1 - CONFIDENCE) / max(len(self.names), 1))
+        gross = self._gross()
         return [
             LimitResult(
                 name=self.names[i],
@@ -71,10 +74,13 @@ class RunLimits:
                 violations=int(self._violations[i]),
                 judged=self._judged,
                 rate=rate,
-                verdict=verdict_of(rate.lower > risk, rate.upper <= (1 + TOLERANCE) * risk),
+                verdict=verdict_of(
+                    gross[i] or rate.lower > risk, rate.upper <= (1 + TOLERANCE) * risk
+                ),
                 outside=int(self._outside[i]),
                 least_margin=float(self._least[i]),
                 least_at_s=float(self._least_at[i]),
+                gross=gross[i],
             )
             for i, (rate, risk) in enumerate(zip(rates, risks.tolist(), strict=True))
         ]
@@ -82,6 +88,9 @@ class RunLimits:
     def _rates(self, confidence: float) -> tuple[list[Rate], Array]:
         """Each limit's rate, and the risk to set it against."""
         return [Rate(0.0, 0.0, 1.0)] * len(self.names), self.latest_risk
+
+    def _gross(self) -> list[bool]:
+        return [False] * len(self.names)
 
     def _note(self, margins: Array, time_s: Array) -> None:
         known = np.where(np.isnan(margins), np.inf, margins)
@@ -101,6 +110,7 @@ class StatedLimits(RunLimits):
         self._loop = loop_model(scenario)
         self.estimated = bool(self._loop.error.any())
         self._running = RunningRates(len(self.names))
+        self._excursions = Excursions(scenario, self.stated)
         self._risk_sum, self._expected = np.zeros((2, len(self.names)))
 
     def add(self, scenario: Scenario, steps: Steps, driven: Flags) -> dict[str, Array]:
@@ -114,6 +124,7 @@ class StatedLimits(RunLimits):
         self.latest_risk = risk[-1]
         self._judged += int(driven.sum())
         self._running.add(margins[driven])
+        self._excursions.add(stated, steps.tick, steps.margins, driven)
         self._risk_sum += risk[driven].sum(axis=0)
         self._violations += (margins[driven] < 0).sum(axis=0)
         if self.estimated:
@@ -125,6 +136,9 @@ class StatedLimits(RunLimits):
             "guard": stated.signs * (g + steps.backoff),
             "value": stated.signs * (g + steps.margins),
         }
+
+    def _gross(self) -> list[bool]:
+        return [depth is not None for depth in self._excursions.gross()]
 
     def _with_groups(self, margins: Array) -> Array:
         least = [margins[:, group.rows].min(axis=1) for group in self.stated.groups]

@@ -48,6 +48,8 @@ def _unjudged(summary: Summary, results: list[LimitResult]) -> tuple[str, str]:
 
 
 def _grounds(result: LimitResult, unit: str) -> str:
+    if result.gross:
+        return f"“{result.name}” was crossed by {-result.least_margin:.3g}, too far for chance."
     return (
         f"“{result.name}” was crossed in {result.violations:,} of {count(result.judged, unit)}; "
         f"the long-run rate is {_bounds(result)}, against a risk of {percent(result.risk or 0)}."
