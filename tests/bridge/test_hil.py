@@ -1,14 +1,19 @@
 import json
+import subprocess
 from pathlib import Path
+from threading import Event
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import pytest
 
 from guardband.examples import example_path
+from guardband.hil.checks import Check
+from guardband.hil.looks import LOOKS, Looking
 from guardband.runlog.arrays import load_log
 from guardband.scenario import load_scenario, scenario_to_dict
 from tests.bridge.helpers import example, parsed, patient, saved
-from tests.support import guardband
+from tests.support import GUARDBAND, guardband, wait_until
 
 
 def checks(result, status):
@@ -18,10 +23,10 @@ def checks(result, status):
 def test_the_daemon_closes_the_loop_over_a_pseudo_terminal(tmp_path):
     # At this rate, a command is still fresh when a busy machine gets round to it.
     path = saved(patient("tclab") | {"name": "<a & b>", "rate_hz": 2}, tmp_path)
-    lax, xml = ["--max-missed", 1, "--max-latency", 60], tmp_path / "hil.xml"
+    lax, xml = ["--max-missed", 1, "--max-latency", 60, "--no-strict"], tmp_path / "hil.xml"
     assert guardband("hil", path, "--duration", 2, "--junit", xml, *lax).returncode == 0
     (suite,) = ElementTree.parse(xml).getroot()
-    assert (suite.get("name"), suite.get("tests"), suite.get("failures")) == ("<a & b>", "5", "0")
+    assert (suite.get("name"), suite.get("tests"), suite.get("failures")) == ("<a & b>", "6", "0")
 
 
 def test_a_biased_sensor_fails_on_risk_and_a_slow_line_on_latency(tmp_path):
@@ -29,11 +34,48 @@ def test_a_biased_sensor_fails_on_risk_and_a_slow_line_on_latency(tmp_path):
         saved(example("odrive", simulation={"sensor_bias": {"angle": -0.05}}), tmp_path),
         tmp_path / "x",
     )
-    options = ["--fast", "--duration", 60, "--max-latency", 0.005, "--junit", xml, "--json"]
+    options = [
+        "--fast",
+        "--duration",
+        60,
+        "--max-latency",
+        0.005,
+        "--junit",
+        xml,
+        "--json",
+        "--no-strict",
+    ]
     found = checks(guardband("hil", path, *options), 1)
     failed = [name for name, check in found.items() if not check["passed"]]
     assert failed == ["risk end_stop", "latency"]
     assert len(ElementTree.parse(xml).findall(".//failure")) == 2
+
+
+def test_an_axis_that_goes_through_its_stop_once_fails(tmp_path):
+    data = example("odrive", simulation={"gain": 0.714}, control={"law": "lqr"})
+    result = guardband("hil", saved(data, tmp_path), "--fast", "--duration", 10, "--json")
+    assert "too far for chance" in checks(result, 1)["risk end_stop"]["detail"]
+
+
+def test_a_run_cut_short_fails_even_if_undecided_checks_may_pass(tmp_path):
+    log = tmp_path / "run.mcap"
+    command = [*GUARDBAND, "hil", "odrive", "--fast", "--no-strict", "--log", str(log)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until(log.exists)
+        finally:
+            process.terminate()
+        assert b"FAIL  finished" in process.communicate(timeout=60)[0]
+    assert process.returncode == 1
+
+
+def test_a_run_goes_on_until_a_look_decides_it():
+    judge = Mock(side_effect=[[Check("risk", verdict, "")] for verdict in ("undecided", "holds")])
+    looking = Looking(Mock(step=lambda *_, **__: None), judge, stop := Event())
+    looking.reset(7)
+    while not stop.is_set():
+        looking.step([0], [0])
+    assert judge.call_args.args == (LOOKS[1], LOOKS[1] + 6)
 
 
 def test_lost_replies_count_as_missed_ticks():
@@ -76,9 +118,12 @@ def thermostat(folder):
 
 def test_a_policy_runs_through_the_bridge_and_a_short_run_leaves_its_budget_undecided(tmp_path):
     path, log = saved(thermostat(tmp_path), tmp_path), tmp_path / "run.mcap"
-    options = ["--fast", "--duration", 600, "--strict", "--log", log, "--json"]
+    options = ["--fast", "--duration", 600, "--log", log, "--json"]
     found = checks(guardband("hil", path, *options), 1)
-    assert [name for name, check in found.items() if not check["passed"]] == ["budget discomfort"]
+    assert [name for name, check in found.items() if not check["passed"]] == [
+        "settled",
+        "budget discomfort",
+    ]
     assert found["budget discomfort"]["detail"].startswith("undecided: broken on 0.00% of 3 win")
     steps = load_log(log).steps
     assert steps.sent.any()

@@ -12,7 +12,7 @@ from tests.support import GUARDBAND, SCENARIOS, guardband
 LOG = SCENARIOS.parent / "fixtures" / "v1" / "heater.mcap"
 
 
-@pytest.mark.parametrize("command", [["design"], ["verify", "--runs", 10]])
+@pytest.mark.parametrize("command", [["design"], ["verify", "--runs", 50, "--tolerance", 9]])
 def test_an_example_is_found_by_name(command, tmp_path):
     result = guardband(*command, "motor", cwd=tmp_path)
     assert (result.returncode, "end_stop" in result.stdout) == (0, True)

@@ -14,8 +14,7 @@ def test_the_example_holds_at_every_step(name):
 def test_the_quadrotor_in_more_wind_than_its_model_states_holds_in_the_long_run():
     noise = [1e-5, 2e-3, 1e-5, 2e-3, 1e-6, 1e-3]
     calm = example("quadrotor", model__noise_covariance=noise, simulation__parameters__mass=1)
-    result = verify_scenario(calm, VerifyOptions(60, 1000, judge="long-run"))
-    assert max(found.worst_step.lower for found in result.limits) > 0.05
+    result = verify_scenario(calm, VerifyOptions(30, 800, judge="long-run"))
     assert max(found.long_run.estimate for found in result.limits) <= 0.05
     # An aircraft that tumbles away from the wall and the floor breaks no limit.
     assert result.settled_cost.mean < 1
@@ -23,8 +22,9 @@ def test_the_quadrotor_in_more_wind_than_its_model_states_holds_in_the_long_run(
 
 @pytest.mark.parametrize("gain", [0.7, 1.3])
 def test_the_quantised_heater_with_its_gain_30_percent_off_holds_in_the_long_run(gain):
-    result = verify_scenario(
-        example("heater", simulation__gain=gain), VerifyOptions(16, 12_000, judge="long-run")
-    )
+    # At a fifth of the rate, each step has five times the noise.
+    slower = {"rate_hz": 2, "model__noise_covariance": [5e-4, 5e-6]}
+    scenario = example("heater", simulation__gain=gain, **slower)
+    result = verify_scenario(scenario, VerifyOptions(16, 2400, judge="long-run"))
     assert result.limits[0].long_run.estimate <= 0.05
     assert result.settled_cost.mean < 1

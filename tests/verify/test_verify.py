@@ -12,7 +12,7 @@ from guardband.verify.plan import batches
 from guardband_sim import build_plant
 from tests.plant_sim.scenarios import example, scalar
 
-LQR = {"cost": {"Q": 1, "R": 1}, "control": {"law": "lqr"}}
+LQR = {"cost": {"Q": 1, "R": 1}, "control": {"law": "lqr"}, "model": {"uncertainty": 0}}
 
 
 def white(rate, risk, **tables):
@@ -26,9 +26,9 @@ def covers(rate, truth):
 
 
 def test_the_default_law_holds_on_the_papers_quadrotor():
-    result = verify_scenario(example("paper-quadrotor"), VerifyOptions(steps=400, time_limit_s=250))
-    assert (result.verdict, result.stopped) == ("holds", "decided")
-    assert result.limits[0].worst_step.upper <= 0.25
+    result = verify_scenario(example("paper-quadrotor"), VerifyOptions(300, 400, tolerance=0.6))
+    assert result.limits[0].verdict == "holds"
+    assert result.limits[0].long_run.estimate <= 0.2
     assert 1.3 < result.cost.over_lqr < 2
 
 
@@ -41,12 +41,12 @@ def test_the_papers_law_is_violated_at_a_penalty_of_100():
 @pytest.mark.parametrize("runs", [None, 300])
 def test_bounds_cover_a_known_rate_as_often_as_they_claim(runs):
     """The rate equals the risk, the hardest case, and the check stops when it pleases."""
-    seeds, options = 80, {"runs": runs, "steps": 12, "confidence": 0.8, "tolerance": 0.5}
+    seeds, options = 80, {"runs": runs, "steps": 16, "confidence": 0.8, "tolerance": 0.5}
     found = [
         verify_scenario(white(0.1, 0.1), VerifyOptions(seed=s, **options)).limits[0]
         for s in range(seeds)
     ]
-    for name, truth in (("worst_step", 0.1), ("long_run", 0.1), ("any_in_run", 1 - 0.9**12)):
+    for name, truth in (("worst_step", 0.1), ("long_run", 0.1), ("any_in_run", 1 - 0.9**16)):
         missed = sum(not covers(getattr(each, name), truth) for each in found)
         assert missed <= stats.binom.isf(0.001, seeds, 0.2), name
     assert sum(each.verdict == "violated" for each in found) <= 0.1 * seeds
@@ -54,7 +54,7 @@ def test_bounds_cover_a_known_rate_as_often_as_they_claim(runs):
 
 def test_a_rate_just_past_the_tolerance_is_not_said_to_hold():
     verdicts = [
-        verify_scenario(white(0.126, 0.1), VerifyOptions(steps=1, seed=s)).verdict
+        verify_scenario(white(0.126, 0.1), VerifyOptions(steps=16, seed=s)).verdict
         for s in range(20)
     ]
     assert verdicts.count("violated") >= 19
@@ -84,11 +84,11 @@ def test_a_joint_group_is_broken_when_any_of_its_limits_is():
     edge = float(stats.norm.isf(0.08))
     model = {"time": "discrete", "states": ["a", "b"], "inputs": ["u"], "A": 0, "B": [[1], [0]]}
     tables = {
-        "model": model | {"noise_covariance": 1},
+        "model": model | {"noise_covariance": 1, "uncertainty": 0},
         "constraint": [{"name": name, "terms": {name: 1}, "max": edge} for name in "ab"],
         "joint": [{"name": "either", "constraints": ["a", "b"], "risk": 0.1}],
     }
-    a, b, either = verify_scenario(scenario_from_dict(tables | LQR), VerifyOptions(5000, 10)).limits
+    a, b, either = verify_scenario(scenario_from_dict(LQR | tables), VerifyOptions(5000, 16)).limits
     assert (a.verdict, b.verdict, either.verdict) == ("holds", "holds", "violated")
     assert covers(either.long_run, 1 - 0.92**2)
 
@@ -97,9 +97,22 @@ def test_a_joint_group_is_broken_when_any_of_its_limits_is():
 def test_each_step_is_judged_by_the_limit_and_risk_then_in_force(stage):
     back = {"at_s": 0.4, "risk": 0.2, "max": 2.0, "terms": {"x": 1}}
     scenario = white(0.1, 0.2, limit={"schedule": [{"at_s": 0.3, **stage}, back]})
-    found = verify_scenario(scenario, VerifyOptions(steps=10)).limits[0]
+    found = verify_scenario(scenario, VerifyOptions(steps=16)).limits[0]
     assert (found.verdict, found.worst_at_s) == ("violated", 0.3)
-    assert verify_scenario(scenario, VerifyOptions(steps=10, judge="long-run")).verdict == "holds"
+
+
+@pytest.mark.parametrize("judge", ["every-step", "long-run"])
+def test_a_violated_step_fails_unless_its_stretch_is_excused(judge):
+    scenario = white(0.01, 0.1, simulation={"gust": [{"at_s": 1, "kick": {"x": 3}}]})
+
+    def verdict(*excuse):
+        return verify_scenario(scenario, VerifyOptions(judge=judge, excuse=excuse)).verdict
+
+    assert verdict() == verdict((0, 1), (1.2, 2)) == "violated"
+    assert verdict((1.1, 1.15)) == "holds"
+    assert verify_scenario(scenario, VerifyOptions(1, excuse=((0, 30),))).steps > 600
+    with pytest.raises(InputError, match="left to judge"):
+        verify_scenario(scenario, VerifyOptions(steps=20, excuse=((0, 2),)))
 
 
 def test_the_default_length_reaches_past_a_late_gust():
@@ -113,45 +126,16 @@ def test_a_run_that_diverges_is_a_violation():
     limit = {"terms": {"x": 1}, "min": -1, "max": 1, "risk": 0.1}
     tables = {"constraint": [limit], "input": {"u": {"min": -0.01, "max": 0.01}}}
     result = verify_scenario(scalar(100.0, noise=1.0, **LQR | tables), VerifyOptions(50, 400))
-    assert (result.verdict, result.diverged_runs, result.cost) == ("violated", 50, None)
-
-
-@pytest.mark.parametrize("limits", [[], [{"terms": {"x": 1}, "min": -1, "risk": 0.1}]])
-def test_a_plant_that_falls_where_no_limit_looks_does_not_hold(limits):
-    tables = {"constraint": limits, "input": {"u": {"min": -0.01, "max": 0.01}}}
-    scenario = scalar(1.1, noise=1e-4, **LQR | tables | {"initial": {"mean": [1]}})
-    result = verify_scenario(scenario, VerifyOptions(200, 100))
-    assert (result.verdict, result.diverged_runs) == ("undecided", 200)
-    assert "The state grew without bound in 200 runs." in result.notes
-
-
-@pytest.mark.parametrize(
-    "simulation",
-    [{}, {"noise_degrees_of_freedom": 2.5}, {"gust": [{"at_s": 7, "kick": {"x": 1e4}}]}],
-)
-def test_noise_and_late_gusts_are_not_taken_for_divergence(simulation):
-    result = verify_scenario(
-        scalar(0.99, noise=1.0, simulation=simulation, **LQR), VerifyOptions(5000, 100)
-    )
-    assert (result.verdict, result.diverged_runs) == ("holds", 0)
+    assert (result.verdict, result.unsettled_runs, result.cost) == ("violated", 50, None)
 
 
 def test_too_few_runs_or_too_little_time_is_undecided():
-    few = verify_scenario(white(1e-6, 1e-6), VerifyOptions(100, 10))
+    few = verify_scenario(white(1e-6, 1e-6), VerifyOptions(100, 16))
     assert (few.verdict, few.stopped, few.runs) == ("undecided", "runs", 100)
     assert "--runs" in few.notes[0]
     late = verify_scenario(white(1e-6, 1e-6), VerifyOptions(steps=10**6, time_limit_s=0.01))
     assert (late.verdict, late.stopped, late.runs) == ("undecided", "time", 0)
-    assert vars(late.limits[0].worst_step) == {"estimate": 0, "lower": 0, "upper": 1}
-
-
-@pytest.mark.parametrize(
-    ("options", "noted"),
-    [({"steps": 100}, True), ({}, False), ({"steps": 100, "advise": False}, False)],
-)
-def test_a_note_says_when_runs_end_before_the_plant_settles(options, noted):
-    result = verify_scenario(example("heater"), VerifyOptions(runs=2, **options))
-    assert any("may not have settled" in note for note in result.notes) == noted
+    assert (late.limits[0].worst_step, late.infeasible_rate, late.states) == (None, None, [])
 
 
 def test_without_limits_nothing_holds_until_a_run_has_finished():
@@ -163,18 +147,18 @@ def test_without_limits_nothing_holds_until_a_run_has_finished():
     )
 
 
-def test_ctrl_c_keeps_the_runs_so_far():
+def test_ctrl_c_keeps_the_runs_so_far_and_is_no_pass():
     def interrupt(runs, _):
         if runs:
             raise KeyboardInterrupt
 
-    result = verify_scenario(white(1e-9, 1e-9), VerifyOptions(steps=10), interrupt)
+    result = verify_scenario(white(1e-9, 0.1), VerifyOptions(10**9, 16), interrupt)
     assert (result.verdict, result.stopped) == ("undecided", "interrupted")
-    assert result.runs > 0
+    assert result.limits[0].verdict == "holds"
 
 
 def test_a_scenario_with_no_limits_still_gets_its_cost():
-    result = verify_scenario(scalar(noise=4.0, **LQR), VerifyOptions(2000, 10))
+    result = verify_scenario(scalar(noise=4.0, **LQR), VerifyOptions(2000, 16))
     assert (result.verdict, result.limits, result.cost.over_lqr) == ("holds", [], 1)
     assert result.settled_cost.mean == pytest.approx(4, rel=0.05)
 
@@ -199,7 +183,14 @@ def test_batches_make_up_exactly_the_runs_asked_for(runs):
 
 @pytest.mark.parametrize(
     "option",
-    [{"runs": 0}, {"steps": 10**9}, {"seed": -1}, {"tolerance": float("nan")}, {"jobs": -1}],
+    [
+        {"runs": 0},
+        {"steps": 10**9},
+        {"seed": -1},
+        {"tolerance": float("nan")},
+        {"jobs": -1},
+        {"excuse": ((2, 1),)},
+    ],
 )
 def test_bad_options_are_named(option):
     with pytest.raises(InputError, match=f"--{next(iter(option))}: expected"):

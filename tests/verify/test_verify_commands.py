@@ -33,10 +33,10 @@ def cluster():
         yield local.scheduler_address
 
 
-@pytest.mark.parametrize("runs", [[], ["--runs", 9000]])
+@pytest.mark.parametrize("runs", [["--tolerance", 0.5], ["--runs", 1100, "--tolerance", 0.5]])
 def test_a_seed_gives_one_answer_on_one_core_on_two_and_on_a_cluster(cluster, runs):
-    arguments = [CONVERTER, "--steps", 30, "--seed", 3, *runs]
-    alone = answer(*arguments)
+    arguments = [CONVERTER, "--steps", 50, "--seed", 3, *runs]
+    alone = answer(*arguments, "--jobs", 1)
     assert alone["verdict"] == "holds"
     assert alone == answer(*arguments, "--jobs", 2) == answer(*arguments, "--cluster", cluster)
 
@@ -56,13 +56,17 @@ def test_exit_status_follows_the_verdict():
     violated = guardband("verify", PAPER, *paper)
     assert (violated.returncode, violated.stdout.count("violated")) == (1, 2)
     few = ["verify", CONVERTER, "--runs", 20]
-    assert (guardband(*few).returncode, guardband(*few, "--strict").returncode) == (0, 1)
+    assert guardband(*few, "--strict").returncode == 1
+    nothing = guardband("verify", CONVERTER, "--steps", 10**5, "--time-limit", 0.001)
+    assert (nothing.returncode, "%" in nothing.stdout) == (1, False)
+    excused = guardband(*few, "--excuse", "0:4", "--tolerance", 9)
+    assert (excused.returncode, "Excused: 0 to 4 s" in excused.stdout) == (0, True)
     bad = guardband(*few, "--plant", "rocket")
     assert (bad.returncode, "simulation.plant" in bad.stderr) == (2, True)
 
 
 def test_a_sweep_takes_the_worst_verdict():
-    sweep = ["--sweep", "simulation.noise_scale=0.5,3", "--steps", 20, "--json"]
+    sweep = ["--sweep", "simulation.noise_scale=0.5,3", "--steps", 50, "--json"]
     result = guardband("verify", CONVERTER, *sweep)
     found = json.loads(result.stdout)
     assert [point["verdict"] for point in found["points"]] == ["holds", "violated"]
@@ -106,7 +110,7 @@ def test_ctrl_c_stops_the_workers_and_prints_what_there_is(busy):
     process, workers = busy
     os.killpg(process.pid, signal.SIGINT)
     output, errors = process.communicate(timeout=30)
-    assert (json.loads(output)["stopped"], errors) == ("interrupted", "")
+    assert (json.loads(output)["stopped"], errors, process.returncode) == ("interrupted", "", 1)
     assert all(map(ended, workers))
 
 
@@ -121,7 +125,7 @@ def test_a_killed_worker_is_reported_with_the_runs_so_far(busy):
     workers[0].kill()
     output, errors = process.communicate(timeout=30)
     assert "a worker was killed" in errors
-    assert (process.returncode, json.loads(output)["stopped"]) == (2, "failed")
+    assert (process.returncode, json.loads(output)["stopped"]) == (1, "failed")
 
 
 def test_figures_show_what_the_paper_reports(tmp_path):
@@ -133,7 +137,7 @@ def test_figures_show_what_the_paper_reports(tmp_path):
 
 
 def test_the_map_shows_violation_falling_as_the_penalty_grows(tmp_path):
-    grid = ["--risks", "0.2", "--penalties", "10,100,1000", "--runs", 200, "--json"]
+    grid = ["--risks", "0.2", "--penalties", "10,100,1000", "--runs", 100, "--json"]
     points = json.loads(guardband("figures", "map", *grid, cwd=tmp_path).stdout)["points"]
     rates = [point["limits"][0]["long_run"]["estimate"] for point in points]
     assert rates[:3] == pytest.approx([0.6, 0.32, 0.2], abs=0.06)

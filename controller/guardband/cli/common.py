@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 ScenarioArgument = Annotated[
     str, typer.Argument(metavar="SCENARIO", help="A scenario file, or the name of an example.")
 ]
+MayDriftOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="STATE", help="A state that need not settle. Repeatable."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

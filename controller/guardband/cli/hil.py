@@ -2,17 +2,25 @@
 
 import tempfile
 import time
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from guardband.cli.common import JsonOption, ScenarioArgument, print_json, scenario_path
+from guardband.cli.common import (
+    JsonOption,
+    MayDriftOption,
+    ScenarioArgument,
+    print_json,
+    scenario_path,
+)
 from guardband.cli.device_options import FaultOption
 from guardband.cli.link_options import FastOption, SeedOption
 from guardband.errors import InputError
 
-_DEFAULT_S, _DEFAULT_FAST_TICKS = 30.0, 6000
+_DEFAULT_S = 30.0
 _LIMITS = "Limits"
 
 
@@ -21,7 +29,9 @@ def command(
     duration: Annotated[
         float | None,
         typer.Option(
-            metavar="S", help="Seconds of plant time.", show_default="30, or 6000 ticks if --fast"
+            metavar="S",
+            help="Seconds of plant time.",
+            show_default="30; with --fast, until decided",
         ),
     ] = None,
     fast: FastOption = False,
@@ -42,8 +52,9 @@ def command(
     ] = 0.02,
     strict: Annotated[
         bool,
-        typer.Option("--strict", help="Fail a risk that is undecided.", rich_help_panel=_LIMITS),
-    ] = False,
+        typer.Option(help="Whether a check that is undecided fails.", rich_help_panel=_LIMITS),
+    ] = True,
+    may_drift: MayDriftOption = None,
     expect_trip: Annotated[
         bool,
         typer.Option(
@@ -58,11 +69,13 @@ def command(
     from guardband.build import build_controller
     from guardband.daemon.loop import Options, run_daemon
     from guardband.hil.junit import junit_xml
+    from guardband.hil.looks import LOOKS
     from guardband.hil.stand import Stand
-    from guardband.hil.trial import Criteria, judge
+    from guardband.hil.trial import Criteria, Trial
     from guardband.link.children import Children
-    from guardband.link.process import printable
+    from guardband.link.process import printable, stop_on_signals
     from guardband.scenario import load_scenario
+    from guardband.verify.settling import Watched
 
     started_at, path = time.monotonic(), scenario_path(scenario)
     loaded = load_scenario(path)
@@ -70,12 +83,18 @@ def command(
         raise InputError(f"{junit}: expected a file in a folder that exists")
     if junit and junit.is_file() and not _is_xml_or_empty(junit):
         raise InputError(f"{junit}: exists and is not XML; choose another name")
+    until_decided = fast and not (duration or expect_trip or loaded.control.law == "policy")
     if duration is None:
-        duration = _DEFAULT_FAST_TICKS * loaded.period_s if fast else _DEFAULT_S
+        duration = LOOKS[-1 if until_decided else 0] * loaded.period_s if fast else _DEFAULT_S
     controller = build_controller(loaded)
     latency_s = loaded.period_s if max_latency is None else max_latency
-    criteria = Criteria(latency_s, max_missed, strict, expect_trip)
-    with tempfile.TemporaryDirectory(prefix="guardband-") as name, Children() as children:
+    watched = Watched.of(loaded, may_drift or [])
+    criteria = Criteria(latency_s, max_missed, expect_trip, watched, until_decided)
+    with (
+        stop_on_signals() as stop,
+        tempfile.TemporaryDirectory(prefix="guardband-") as name,
+        Children() as children,
+    ):
         folder = Path(name)
         stand = Stand(children, path, folder, fast=fast, seed=seed, faults=faults or [])
         # Sockets of its own, so that it cannot be taken for a daemon on real hardware.
@@ -90,16 +109,23 @@ def command(
             ctl=ctl,
             telemetry=telemetry,
         )
-        checks = judge(controller, stand, lambda: run_daemon(controller, options), criteria)
-    passed = all(check.passed for check in checks)
+        run = partial(run_daemon, options=options, stop=stop)
+        checks = Trial(controller, run, stop, criteria).on_emulators(stand)
+    found = [asdict(check) | {"passed": check.passes(strict=strict)} for check in checks]
+    passed = all(each["passed"] for each in found)
     if as_json:
-        print_json({"passed": passed, "checks": checks})
+        print_json({"passed": passed, "checks": found})
     else:
-        for check in checks:
-            print(printable(f"{'pass' if check.passed else 'FAIL'}  {check.name}: {check.detail}"))
+        for each in found:
+            word = "pass" if each["passed"] else "FAIL"
+            print(printable(f"{word}  {each['name']}: {each['detail']}"))
+        if not passed and all(check.passes(strict=False) for check in checks):
+            print("Nothing went wrong, but the run is too short to show it. Raise --duration.")
     if junit:
         try:
-            junit.write_bytes(junit_xml(loaded.name, checks, time.monotonic() - started_at))
+            junit.write_bytes(
+                junit_xml(loaded.name, checks, time.monotonic() - started_at, strict=strict)
+            )
         except OSError as error:
             raise InputError(f"{junit}: {error.strerror}") from None
     if not passed:

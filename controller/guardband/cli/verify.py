@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from guardband.cli.common import JsonOption, ScenarioArgument, console, print_json, scenario_path
+from guardband.cli.common import (
+    JsonOption,
+    MayDriftOption,
+    ScenarioArgument,
+    console,
+    print_json,
+    scenario_path,
+)
 from guardband.errors import InputError
 
 SeedOption = Annotated[int, typer.Option(help="The same seed gives the same answer.")]
@@ -14,7 +21,7 @@ ClusterOption = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
 ]
 StepsOption = Annotated[
-    int | None, typer.Option(help="Steps in a run.", show_default="twice the time to settle")
+    int | None, typer.Option(help="Steps in a run.", show_default="until the loop settles")
 ]
 
 
@@ -30,8 +37,14 @@ def command(
     ] = 0.25,
     confidence: Annotated[float, typer.Option(help="Of each interval and the verdict.")] = 0.95,
     long_run: Annotated[
-        bool, typer.Option("--long-run", help="Judge the settled rate alone, not every step.")
+        bool,
+        typer.Option("--long-run", help="Pass on the settled rate, unless a step is violated."),
     ] = False,
+    excuse: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FROM:TO", help="Seconds whose steps are not judged. Repeatable."),
+    ] = None,
+    may_drift: MayDriftOption = None,
     time_limit: Annotated[
         float | None,
         typer.Option(
@@ -58,10 +71,11 @@ def command(
     ] = None,
     jobs: JobsOption = 0,
     cluster: ClusterOption = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 when undecided too.")] = False,
+    # It asks for what is now the default, and scripts still pass it.
+    strict: Annotated[bool, typer.Option("--strict", hidden=True)] = False,
     json: JsonOption = False,
 ) -> None:
-    """Check the risk by Monte Carlo, through the same step as the daemon. Exits 1 if violated."""
+    """Check the risk by Monte Carlo, through the same step as the daemon. Exits 0 if it holds."""
     from guardband.confidence import overall
     from guardband.report import verify as pages
     from guardband.report.verify_progress import verify_points
@@ -77,6 +91,8 @@ def command(
         tolerance=tolerance,
         confidence=confidence,
         judge="long-run" if long_run else "every-step",
+        excuse=tuple(map(_stretch, excuse or [])),
+        may_drift=tuple(may_drift or []),
         time_limit_s=time_limit,
         jobs=jobs,
         cluster=cluster,
@@ -88,7 +104,6 @@ def command(
     done = verify_points(points, options, console(stderr=True))
     point, result = done[0]
     verdict = overall(each.verdict for _, each in done)
-    interrupted = len(done) < len(points) or done[-1][1].stopped == "interrupted"
     if len(done) < len(points):
         verdict = overall([verdict, "undecided"])
     if json:
@@ -103,8 +118,14 @@ def command(
     elif plot:
         pages.write_result_page(plot, point.scenario, result)
     if failure := done[-1][1].failure:
-        raise InputError(failure)
-    if interrupted and verdict == "undecided":
-        raise typer.Exit(130)
-    if verdict == "violated" or (strict and verdict != "holds"):
+        console(stderr=True).print(failure, soft_wrap=True)
+    if verdict != "holds":
         raise typer.Exit(1)
+
+
+def _stretch(text: str) -> tuple[float, float]:
+    try:
+        start, end = map(float, text.split(":"))
+    except ValueError:
+        raise InputError(f"--excuse: expected seconds as FROM:TO, got {text!r}") from None
+    return start, end

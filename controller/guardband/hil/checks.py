@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from guardband.confidence import TOLERANCE, Rate, RunningRates, binomial_rate, verdict_of
+from guardband.confidence import TOLERANCE, Rate, RunningRates, Verdict, binomial_rate, verdict_of
 from guardband.model import Array
 from guardband.model.problem import Group
 from guardband.policy.runner import Ledger
@@ -12,40 +12,69 @@ from guardband.runlog.arrays import Steps
 from guardband.scenario import Scenario
 from guardband.scenario.limits import scenario_limits
 from guardband.verify.budget import BrokenBudgets
+from guardband.verify.excursions import Excursions
+from guardband.verify.settling import Extremes, Watched
+
+CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    passed: bool
+    verdict: Verdict
     detail: str
     value: float | None = None
     limit: float | None = None
 
+    def passes(self, *, strict: bool) -> bool:
+        return self.verdict == "holds" or (self.verdict == "undecided" and not strict)
 
-def risk_checks(scenario: Scenario, states: Array, last_tick: int, *, strict: bool) -> list[Check]:
-    """On the true state at each tick."""
+
+def plain_check(name: str, passed: bool, detail: str, *figures: float) -> Check:
+    return Check(name, "holds" if passed else "violated", detail, *figures)
+
+
+def risk_checks(
+    scenario: Scenario, states: Array, last_tick: int, confidence: float
+) -> list[Check]:
+    """On the state at each tick: the rate of violations, and the worst of them."""
     limits = scenario_limits(scenario)
-    stages = limits.stage(np.arange(last_tick + 1 - len(states), last_tick + 1).clip(0))
+    ticks = np.arange(last_tick + 1 - len(states), last_tick + 1).clip(0)
+    stages = limits.stage(ticks)
     margins = np.empty((len(states), len(limits.names)))
     for stage in np.unique(stages):
         margins[stages == stage] = states[stages == stage] @ limits.h[stage].T - limits.g[stage]
     risks = limits.risk[stages].mean(axis=0)
     singles = [Group(name, [row], float(risks[row])) for row, name in enumerate(limits.names)]
-    checks = []
-    for group in singles + limits.groups:
-        rates = RunningRates(1)
+    excursions, checks = Excursions(scenario, limits), []
+    excursions.add(limits, ticks, margins, np.ones(len(ticks), bool))
+    for group, depth in zip(singles + limits.groups, excursions.gross(), strict=True):
+        rates, name = RunningRates(1), f"risk {group.name}"
         rates.add(margins[:, group.rows].min(axis=1, keepdims=True))
-        trials = f"{len(states)} ticks"
-        checks.append(
-            _rate_check(f"risk {group.name}", rates.rates()[0], group.risk, trials, strict)
-        )
+        rate = rates.rates(confidence)[0]
+        check = _rate_check(name, rate, group.risk, f"{len(states)} ticks", confidence)
+        if depth:
+            detail = f"violated: crossed by {depth:.3g}, too far for chance"
+            check = Check(name, "violated", detail, rate.estimate, group.risk)
+        checks.append(check)
     return checks
 
 
-def budget_checks(
-    budgets: BrokenBudgets, states: Array, steps: Steps, *, strict: bool
-) -> list[Check]:
+def settled_check(watched: Watched, states: Array) -> Check:
+    extremes = Extremes(watched, states[0, :, None], len(states))
+    for step, each in enumerate(states[:, :, None]):
+        extremes.record(step, each)
+    ranges = extremes.ranges()
+    detail = ", ".join(
+        f"{name} {low:.4g} to {high:.4g}" + " and not settled" * bool(unsettled)
+        for name, low, high, unsettled in zip(
+            watched.names, ranges.low[0], ranges.high[0], ranges.unsettled, strict=True
+        )
+    )
+    return Check("settled", "undecided" if ranges.unsettled_runs else "holds", detail)
+
+
+def budget_checks(budgets: BrokenBudgets, states: Array, steps: Steps) -> list[Check]:
     """On the true state at each tick. Each window that ended within the run is one trial."""
     policy, last_tick = budgets.policy, int(steps.tick[-1])
     ledger, broken = Ledger(policy, 1), []
@@ -61,32 +90,30 @@ def budget_checks(
             broken.append(ledger.broken[:, 0])
     window_ticks, checks = policy.window_steps * budgets.ticks_per_step, []
     for index, account in enumerate(policy.constraints):
-        rate = binomial_rate(sum(bool(each[index]) for each in broken), len(broken))
+        rate = binomial_rate(sum(bool(each[index]) for each in broken), len(broken), CONFIDENCE)
         trials = f"{len(broken)} windows of {window_ticks} ticks"
-        checks.append(_rate_check(f"budget {account.name}", rate, account.risk, trials, strict))
+        checks.append(_rate_check(f"budget {account.name}", rate, account.risk, trials, CONFIDENCE))
     return checks
 
 
-def _rate_check(name: str, rate: Rate, risk: float, trials: str, strict: bool) -> Check:
-    """Unless strict, a risk passes if it is not shown violated."""
+def _rate_check(name: str, rate: Rate, risk: float, trials: str, confidence: float) -> Check:
     verdict = verdict_of(rate.lower > risk, rate.upper <= risk * (1 + TOLERANCE))
     detail = (
         f"{verdict}: broken on {rate.estimate:.2%} of {trials} "
-        f"(95% bounds {rate.lower:.2%} to {rate.upper:.2%}); the risk is {risk:.2%}"
+        f"({confidence:.0%} bounds {rate.lower:.2%} to {rate.upper:.2%}); the risk is {risk:.2%}"
     )
-    passed = verdict == "holds" or (verdict == "undecided" and not strict)
-    return Check(name, passed, detail, rate.estimate, risk)
+    return Check(name, verdict, detail, rate.estimate, risk)
 
 
 def latency_check(median: float | None, p99: float | None, limit_s: float) -> Check:
     """From asking a device for a reading until it has taken the command that answers it."""
     if median is None or p99 is None:
-        return Check("latency", False, "no command reached a device")
+        return plain_check("latency", False, "no command reached a device")
     detail = (
         f"{median * 1e3:g} ms from reading to write, {p99 * 1e3:g} ms at the 99th percentile; "
         f"the limit is {limit_s * 1e3:g} ms"
     )
-    return Check("latency", p99 <= limit_s, detail, p99, limit_s)
+    return plain_check("latency", p99 <= limit_s, detail, p99, limit_s)
 
 
 def missed_check(steps: Steps, missed: int, late: int, limit: float) -> Check:
@@ -96,13 +123,13 @@ def missed_check(steps: Steps, missed: int, late: int, limit: float) -> Check:
         f"{share:.2%} of {ticks} ticks: {missed} had no step, {late} a late command and {blind} "
         f"no new reading; the limit is {limit:.2%}"
     )
-    return Check("missed ticks", share <= limit, detail, share, limit)
+    return plain_check("missed ticks", share <= limit, detail, share, limit)
 
 
 def trip_check(fault: str | None, failure: str | None, *, expected: bool) -> Check:
     if expected:
-        return Check("trip", fault is not None, fault or "none, though one was expected")
-    return Check("no trip", not (fault or failure), fault or failure or "none")
+        return plain_check("trip", fault is not None, fault or "none, though one was expected")
+    return plain_check("no trip", not (fault or failure), fault or failure or "none")
 
 
 def safe_check(scenario: Scenario, final: list[float], problems: list[str]) -> Check:
@@ -114,4 +141,4 @@ def safe_check(scenario: Scenario, final: list[float], problems: list[str]) -> C
     found = ", ".join(
         f"{name} = {u:g}" for name, u in zip(scenario.model.inputs, final, strict=True)
     )
-    return Check("safe at the end", is_safe, "; ".join([found, *problems]))
+    return plain_check("safe at the end", is_safe, "; ".join([found, *problems]))

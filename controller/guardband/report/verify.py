@@ -22,6 +22,7 @@ from guardband.report.verify_text import (
     meaning,
     setting,
     shown,
+    state_rows,
     sweep_notes,
     sweep_rows,
 )
@@ -39,6 +40,7 @@ def write_result_page(path: Path, scenario: Scenario, result: Result) -> None:
         verdict(result.verdict, result.verdict.capitalize(), meaning(result.verdict, result)),
         *(paragraph(note, "warning") for note in result.notes),
         table(*finding_rows(result)),
+        table(*state_rows(result)),
         *map(paragraph, costs(result)),
         *_limit_plots(scenario, result),
     ]
@@ -96,8 +98,9 @@ def write_sweep_page(path: Path, name: str, sweep: Sweep, found: Verdict) -> Non
 
 
 def _rate_lines(limit: str, suffix: str, points: list[tuple[Any, Result]]) -> list[dict[str, Any]]:
-    found = [(x, each) for x, result in points for each in result.limits if each.name == limit]
-    xs, worst = [x for x, _ in found], [each.worst_step or each.any_in_run for _, each in found]
+    found = [(x, each) for x, r in points for each in r.limits if r.runs and each.name == limit]
+    xs = [x for x, _ in found]
+    worst = [rate for _, each in found if (rate := each.worst_step or each.any_in_run)]
     return [
         with_bounds(f"worst{suffix}", xs, worst),
         with_bounds(f"long run{suffix}", xs, [each.long_run for _, each in found if each.long_run]),

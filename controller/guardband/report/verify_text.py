@@ -37,10 +37,14 @@ def setting(result: Result) -> str:
 
 
 def meaning(verdict: Verdict, result: Result) -> str:
-    if verdict == "undecided" and result.diverged_runs:
-        return "Runs diverged, so the risk is not shown to hold."
+    if not result.runs:
+        return "Nothing was measured."
+    if verdict == "undecided" and result.stopped == "unsettled":
+        return "The loop did not settle, so the risk is not shown to hold."
+    if verdict == "undecided" and all(found.verdict == "holds" for found in result.limits):
+        return "The check was cut short."
     if not result.limits:
-        return "There is no limit to break." if result.runs else "Nothing was measured."
+        return "There is no limit to break."
     when = " in the long run" if result.judge == "long-run" else " at any step"
     if not any(found.worst_step for found in result.limits):
         when = ""
@@ -50,7 +54,9 @@ def meaning(verdict: Verdict, result: Result) -> str:
         "violated": "a limit is broken more often than its risk",
         "undecided": f"the runs neither show a limit over its risk nor each within {most}",
     }[verdict]
-    return f"With {100 * result.confidence:g}% confidence, {claim}."
+    stretches = ", ".join(f"{start:g} to {end:g} s" for start, end in result.excuse)
+    excused = stretches and f" Excused: {stretches}."
+    return f"With {100 * result.confidence:g}% confidence, {claim}.{excused}"
 
 
 def costs(result: Result) -> list[str]:
@@ -77,6 +83,18 @@ def finding_rows(result: Result) -> Rows:
         for found in result.limits
     ]
     return ["Limit", "Risk", "Worst step", "At", "Long run", "Any in a run", "Verdict"], rows
+
+
+def state_rows(result: Result) -> Rows:
+    rows = [
+        [
+            state.name,
+            *("{:.4g} to {:.4g}".format(*ends) for ends in (state.whole, state.second_half)),
+            f"in {count(state.unsettled_runs, 'run')}" if state.unsettled_runs else "",
+        ]
+        for state in result.states
+    ]
+    return ["State", "Range", "In the second half", "Not settled"], rows
 
 
 def shown(value: Any) -> str:
@@ -109,8 +127,10 @@ def sweep_notes(sweep: Sweep) -> list[str]:
 
 def print_result(result: Result, console: Console) -> None:
     console.print(f"{result.scenario}: {setting(result)}", soft_wrap=True)
-    if result.limits:
+    if result.runs and result.limits:
         _print_table(finding_rows(result), console)
+    if result.states:
+        _print_table(state_rows(result), console)
     for line in (*costs(result), *result.notes):
         console.print(line, soft_wrap=True)
     print_verdict(result.verdict, result, console)
@@ -132,6 +152,6 @@ def _print_table(content: Rows, console: Console) -> None:
     table = Table(box=SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for title in header:
         table.add_column(Text(title.replace(".", ".\n")), overflow="fold", max_width=24)
-    for *cells, verdict in rows:
-        table.add_row(*map(Text, cells), Text(verdict, VERDICT_STYLES[verdict]))
+    for *cells, last in rows:
+        table.add_row(*map(Text, cells), Text(last, VERDICT_STYLES.get(last, "")))
     print_whole(table, console)

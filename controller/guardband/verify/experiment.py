@@ -19,7 +19,8 @@ from guardband.scenario.compile import compile_model, compile_task
 from guardband.scenario.limits import scenario_limits
 from guardband.scenario.schema import Control
 from guardband.verify.events import RunEvents
-from guardband.verify.tally import Runaways, Tally, Tracer, ViolationCounter
+from guardband.verify.settling import Extremes, Watched
+from guardband.verify.tally import Tally, Tracer, ViolationCounter
 from guardband_sim import build_plant
 
 
@@ -29,6 +30,7 @@ class Experiment:
 
     scenario: Scenario = field(compare=False)
     gains: dict[str, Any] = field(compare=False)
+    watched: Watched = field(compare=False)
     steps: int = field(compare=False)
     seed: int = field(compare=False)
     trace: bool = field(compare=False)
@@ -113,7 +115,7 @@ def _simulate(
     watcher = loop.events.watch(count) if loop.events else None
     tracer = Tracer(loop.limits, count, steps) if trace else None
     cost, infeasible, x = np.zeros(2), 0, plant.state.T
-    runaways = Runaways(x, np.abs(loop.cost.x_ref).max() if loop.cost else 0.0, steps)
+    extremes = Extremes(experiment.watched, x, steps)
     for step in range(steps):
         if stop():
             return None
@@ -128,9 +130,9 @@ def _simulate(
         plant.step(u)
         x = plant.state.T
         violations.count(step, x)
-        runaways.record(step + 1, x)
+        extremes.record(step, x)
     events = watcher.happened().sum(axis=0) if watcher else np.zeros(0, np.int64)
-    tally = Tally(count, *violations.totals(), events, cost, infeasible, runaways.count(x))
+    tally = Tally(count, *violations.totals(), events, cost, infeasible, extremes.ranges())
     tally.trace = tracer.trace() if tracer else None
     return tally
 

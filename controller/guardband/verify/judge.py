@@ -6,6 +6,7 @@ needs every upper bound, so it is wrong only if the truly worst one is, and noth
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,7 @@ from guardband.confidence import (
     sequential_bounds,
     verdict_of,
 )
-from guardband.model import Array
+from guardband.model import Array, Flags
 from guardband.model.problem import Limits
 from guardband.verify.events import RunEvents
 from guardband.verify.options import VerifyOptions
@@ -40,6 +41,22 @@ class Judge:
     period_s: float
     options: VerifyOptions
 
+    @cached_property
+    def judged(self) -> Flags:
+        """The steps that the user has not excused."""
+        ends_s = (np.arange(1, self.steps + 1) * self.period_s).round(9)
+        excused = [(start <= ends_s) & (ends_s <= end) for start, end in self.options.excuse]
+        return np.asarray(~np.any([np.zeros(self.steps, bool), *excused], axis=0))
+
+    @cached_property
+    def least_risk(self) -> float | None:
+        risks: list[float] = risks_by_step(self.limits, self.steps).min(axis=0).tolist()
+        return min(risks + (self.events.risks if self.events else []), default=None)
+
+    def settled(self, tally: Tally) -> bool:
+        """A plant that runs away where no limit looks may be no more likely than a violation."""
+        return tally.ranges.unsettled_runs <= tally.runs * (self.least_risk or 0)
+
     def findings(self, tally: Tally) -> list[Finding]:
         risks = risks_by_step(self.limits, self.steps)
         found = [self._limit(tally, column, risk) for column, risk in enumerate(risks.T)]
@@ -50,7 +67,7 @@ class Judge:
         long_run = self._long_run(tally, tally.by_settled_count[column])
         settled_risk = float(risks[self.steps // 2 :].mean())
         if self.options.judge == "long-run":
-            over, within = False, long_run.upper <= self._allowed * settled_risk
+            within = long_run.upper <= self._allowed * settled_risk
         return Finding(
             name=[*self.limits.names, *(group.name for group in self.limits.groups)][column],
             kind="limit" if column < len(self.limits.names) else "joint",
@@ -75,6 +92,7 @@ class Judge:
         """Its rate, its index, whether some step is over its risk and whether all are within."""
         # Among the steps that share a risk, only the one with most violations can matter.
         order = np.lexsort((-counts, risks))
+        order = order[self.judged[order]]
         steps = order[np.diff(risks[order], prepend=0) > 0]
         counts, risks = counts[steps], risks[steps]
         lower, upper = self._bounds(tally, counts, self._shared_error(tally) / self.steps)

@@ -23,6 +23,8 @@ class VerifyOptions:
     tolerance: float = TOLERANCE
     confidence: float = 0.95
     judge: Literal["every-step", "long-run"] = "every-step"
+    excuse: tuple[tuple[float, float], ...] = ()  # stretches, in seconds, whose steps may fail
+    may_drift: tuple[str, ...] = ()  # states that need not settle
     time_limit_s: float | None = None
     jobs: int = 1
     cluster: str | None = None
@@ -41,6 +43,9 @@ class VerifyOptions:
         ):
             if value is not None and not low <= value <= high:
                 raise InputError(f"--{name}: expected {low:,} to {high:,}, got {value}")
+        for start, end in self.excuse:
+            if not 0 <= start < end < math.inf:
+                raise InputError(f"--excuse: expected 0 <= FROM < TO, got {start:g}:{end:g}")
         if self.cluster is not None and self.jobs > 1:
             raise InputError("--jobs: expected either --jobs or --cluster, not both")
 

@@ -19,11 +19,11 @@ _NARROWEST, _FIRST, _WIDEST = 128, 512, 2048
 _NUMBERS_A_BATCH = 65_536
 
 
-def natural_steps(scenario: Scenario, gains: dict[str, Any]) -> int:
-    """Enough for the loop to settle after the last scheduled change, by half way through."""
+def natural_steps(scenario: Scenario, gains: dict[str, Any], after_s: float) -> int:
+    """Enough for the loop to settle by half way, after `after_s` and each scheduled change."""
     changes = [stage.at_s for constraint in scenario.constraint for stage in constraint.schedule]
     changes += [gust.at_s for gust in scenario.simulation.gust]
-    waiting = math.ceil(max(changes, default=0) * scenario.rate_hz + _delay_steps(scenario))
+    waiting = math.ceil(max([after_s, *changes]) * scenario.rate_hz + _delay_steps(scenario))
     designed = Controller(scenario, gains).design
     unhindered = settling_steps(designed.model, designed.lqr.K, designed.tuning)
     # The horizon allows for the input's limits, and has room to spare where there are any.

@@ -6,14 +6,14 @@ from typing import Any, Literal
 from guardband.confidence import Rate, Verdict
 from guardband.model import Array
 
-Stopped = Literal["decided", "runs", "time", "interrupted", "failed"]
+Stopped = Literal["decided", "runs", "unsettled", "time", "interrupted", "failed"]
 # The edges of the bands that hold 95% and 75% of the runs.
 QUANTILES = (0.025, 0.125, 0.875, 0.975)
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One limit, joint group or budget. A budget has only `any_in_run`.
+    """One limit, joint group or budget. A budget has only `any_in_run`, and no runs give no rates.
 
     Where the risk changes with time, `risk` is the one at `worst_at_s`.
     """
@@ -22,10 +22,20 @@ class Finding:
     kind: Literal["limit", "joint", "budget"]
     risk: float
     verdict: Verdict
-    any_in_run: Rate
+    any_in_run: Rate | None = None
     worst_step: Rate | None = None
     worst_at_s: float | None = None
     long_run: Rate | None = None
+
+
+@dataclass(frozen=True)
+class StateRange:
+    """The least and greatest values in any run: throughout, and in the second half."""
+
+    name: str
+    whole: tuple[float, float]
+    second_half: tuple[float, float]
+    unsettled_runs: int
 
 
 @dataclass(frozen=True)
@@ -66,14 +76,16 @@ class Result:
     steps: int
     seed: int
     judge: str
+    excuse: tuple[tuple[float, float], ...]
     tolerance: float
     confidence: float
     stopped: Stopped
     limits: list[Finding]
+    states: list[StateRange]
     cost: Cost | None
     settled_cost: Cost | None
-    infeasible_rate: float
-    diverged_runs: int
+    infeasible_rate: float | None
+    unsettled_runs: int
     notes: list[str]
     seconds: float
     steps_per_second: float

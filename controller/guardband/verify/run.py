@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+import numpy as np
 from scipy.special import ndtri
 
 from guardband.build import build_controller
@@ -17,15 +18,17 @@ from guardband.verify.experiment import Experiment, run_events
 from guardband.verify.judge import Judge, risks_by_step
 from guardband.verify.options import VerifyOptions
 from guardband.verify.plan import MAX_DEFAULT_STEPS, batches, natural_steps
-from guardband.verify.result import Cost, Curves, Finding, Result, Stopped
+from guardband.verify.result import Cost, Curves, Finding, Result, StateRange, Stopped
+from guardband.verify.settling import BLOCKS, Watched
 from guardband.verify.tally import Tally
 from guardband.verify.workers import WorkersLostError, tallies
-from guardband_sim import build_plant
 
 MAX_STEPS_TIMES_LIMITS = 5_000_000
 # The bounds allow a look after every batch, but it takes time, so the runs must first grow.
 _GROWTH_BETWEEN_LOOKS = 1.15
 _PROGRESS_EVERY_S = 0.1
+# Runs that have not settled begin again at twice the length, at most this often.
+_DOUBLINGS = 4
 
 # Told the runs finished, and about how much of the work that is.
 Progress = Callable[[int, float], None]
@@ -36,38 +39,50 @@ def verify_scenario(
 ) -> Result:
     """Ctrl-C or the loss of a worker ends the check early, and keeps the runs so far."""
     options = options or VerifyOptions()
-    build_plant(scenario)  # a mistake in [simulation] is refused here, not in a worker
+    watched = Watched.of(scenario, options.may_drift)  # a mistake in [simulation] is refused here
     gains = build_controller(scenario).gains()
     limits, events = scenario_limits(scenario), run_events(scenario, gains)
-    needed = events.steps if events else natural_steps(scenario, gains)
+    excused_s = max((end for _, end in options.excuse), default=0)
+    needed = events.steps if events else natural_steps(scenario, gains, excused_s)
     columns = len(limits.names) + len(limits.groups)
+    lengths = _lengths(options.steps, needed, needed if events else 1, columns)
+    clock, failure = _Clock(options, progress), None
+    for steps in lengths:
+        judge = Judge(limits, events, steps, scenario.period_s, options)
+        if not judge.judged.any():
+            raise InputError(f"--excuse: expected some of the {steps:,} steps to be left to judge")
+        experiment = Experiment(scenario, gains, watched, steps, options.seed, options.trace)
+        attempt = Tally.empty(
+            steps, columns, len(events.names) if events else 0, len(watched.names)
+        )
+        try:
+            stopped = _collect(experiment, judge, attempt, clock)
+        except KeyboardInterrupt:
+            stopped = "interrupted"
+        except WorkersLostError as error:
+            stopped, failure = "failed", str(error)
+        if attempt.runs or steps == lengths[0]:
+            last = judge, attempt
+        if stopped != "unsettled":
+            break
+    result = _result(scenario, *last, stopped, clock.elapsed_s, needed)
+    return replace(result, states=_states(watched.names, last[1]), failure=failure)
+
+
+def _lengths(stated: int | None, needed: int, least: int, columns: int) -> list[int]:
+    """The steps in a run at each attempt."""
     most = MAX_STEPS_TIMES_LIMITS // max(columns, 1)
-    steps = options.steps or min(needed, MAX_DEFAULT_STEPS, most)
-    if events:
-        steps = max(steps, needed)
+    steps = max(stated or min(needed, MAX_DEFAULT_STEPS, most), least)
     if steps > most:
         raise InputError(f"--steps: expected at most {most:,} with {columns} limits, got {steps:,}")
-    judge = Judge(limits, events, steps, scenario.period_s, options)
-    experiment = Experiment(scenario, gains, steps, options.seed, options.trace)
-    tally = Tally.empty(steps, columns, len(events.names) if events else 0)
-    clock = _Clock(tally, options, options.runs or _runs_to_decide(judge), progress)
-    try:
-        stopped, failure = _collect(experiment, judge, tally, clock), None
-    except KeyboardInterrupt:
-        stopped, failure = "interrupted", None
-    except WorkersLostError as error:
-        stopped, failure = "failed", str(error)
-    result = _result(scenario, judge, tally, stopped, clock.elapsed_s, needed)
-    return replace(result, failure=failure)
+    return sorted({min(steps << n, most) for n in range(1 if stated else 1 + _DOUBLINGS)})
 
 
 @dataclass
 class _Clock:
     """Keeps the time limit, and reports progress meanwhile."""
 
-    tally: Tally
     options: VerifyOptions
-    expected_runs: int
     progress: Progress | None
 
     def __post_init__(self) -> None:
@@ -77,11 +92,11 @@ class _Clock:
     def elapsed_s(self) -> float:
         return time.monotonic() - self._started
 
-    def out_of_time(self) -> bool:
-        elapsed_s, runs = self.elapsed_s, self.tally.runs
+    def out_of_time(self, runs: int, expected_runs: int) -> bool:
+        elapsed_s = self.elapsed_s
         if self.progress and elapsed_s > self._reported_s + _PROGRESS_EVERY_S:
             self._reported_s = elapsed_s
-            share = max(runs / self.expected_runs, elapsed_s / self.options.allowed_s)
+            share = max(runs / expected_runs, elapsed_s / self.options.allowed_s)
             self.progress(runs, min(share, 0.99))
         return elapsed_s > self.options.allowed_s
 
@@ -89,20 +104,24 @@ class _Clock:
 def _collect(experiment: Experiment, judge: Judge, tally: Tally, clock: _Clock) -> Stopped:
     options, next_look = judge.options, 0.0
     plan = batches(experiment.scenario, options.runs)
-    with closing(tallies(experiment, plan, options, clock.out_of_time)) as results:
+    expected = options.runs or _runs_to_decide(judge)
+    results = tallies(experiment, plan, options, lambda: clock.out_of_time(tally.runs, expected))
+    with closing(results):
         for result in results:
             tally.add(result)
-            if options.runs is None and tally.runs >= next_look:
+            if tally.runs == options.runs or (options.runs is None and tally.runs >= next_look):
                 next_look = tally.runs * _GROWTH_BETWEEN_LOOKS
-                if overall(found.verdict for found in judge.findings(tally)) != "undecided":
-                    return "decided"
-    return "runs" if tally.runs == options.runs else "time"
+                verdict = overall(found.verdict for found in judge.findings(tally))
+                if verdict != "violated" and not judge.settled(tally):
+                    return "unsettled"
+                if verdict != "undecided" or options.runs:
+                    return "runs" if options.runs else "decided"
+    return "time"
 
 
 def _runs_to_decide(judge: Judge) -> int:
     """Roughly the runs that show `holds` where the smallest risk is spent in full."""
-    risks: list[float] = risks_by_step(judge.limits, judge.steps).min(axis=0).tolist()
-    risk = min(risks + (judge.events.risks if judge.events else []), default=0.5)
+    risk = judge.least_risk or 0.5
     # The worst of many steps lies this many standard errors high, and its bound 3.6 more.
     errors = 3.6 - float(ndtri(1 / (judge.steps + 1)))
     return math.ceil((errors / judge.options.tolerance) ** 2 * (1 - risk) / max(risk, 1e-30))
@@ -112,11 +131,13 @@ def _result(
     scenario: Scenario, judge: Judge, tally: Tally, stopped: Stopped, seconds: float, needed: int
 ) -> Result:
     options, steps, findings = judge.options, judge.steps, judge.findings(tally)
+    if not tally.runs:
+        findings = [Finding(each.name, each.kind, each.risk, "undecided") for each in findings]
     curves = None
     if tally.trace:
         curves = Curves(tally.trace, tally.by_step / tally.runs, risks_by_step(judge.limits, steps))
     return Result(
-        verdict=_verdict(tally, findings),
+        verdict=_verdict(findings, stopped),
         scenario=scenario.name,
         plant=scenario.simulation.plant,
         law=scenario.control.law,
@@ -124,14 +145,16 @@ def _result(
         steps=steps,
         seed=options.seed,
         judge=options.judge,
+        excuse=options.excuse,
         tolerance=options.tolerance,
         confidence=options.confidence,
         stopped=stopped,
         limits=findings,
+        states=[],
         cost=_cost(tally, slice(0, 2), steps),
         settled_cost=_cost(tally, slice(1, 2), steps - steps // 2),
-        infeasible_rate=tally.infeasible / max(tally.runs * steps, 1),
-        diverged_runs=tally.diverged,
+        infeasible_rate=tally.infeasible / (tally.runs * steps) if tally.runs else None,
+        unsettled_runs=tally.ranges.unsettled_runs,
         notes=_notes(judge, tally, findings, stopped, needed),
         seconds=seconds,
         steps_per_second=tally.runs * steps / seconds,
@@ -139,13 +162,20 @@ def _result(
     )
 
 
-def _verdict(tally: Tally, findings: list[Finding]) -> Verdict:
-    """A plant that runs away where no limit looks is not said to hold."""
-    if not tally.runs:
-        return "undecided"
-    verdict = overall(finding.verdict for finding in findings)
-    lost = tally.diverged > tally.runs * min((finding.risk for finding in findings), default=0)
-    return "undecided" if lost and verdict == "holds" else verdict
+def _verdict(findings: list[Finding], stopped: Stopped) -> Verdict:
+    """A check that was cut short, or whose runs never settled, does not pass."""
+    whole: Verdict = "holds" if stopped in ("decided", "runs") else "undecided"
+    return overall([whole, *(finding.verdict for finding in findings)])
+
+
+def _states(names: list[str], tally: Tally) -> list[StateRange]:
+    ranges = tally.ranges
+    ends = np.stack([ranges.low.T, ranges.high.T], axis=-1).tolist()
+    return [
+        StateRange(name, tuple(whole), tuple(late), int(unsettled))
+        for name, (whole, late), unsettled in zip(names, ends, ranges.unsettled, strict=True)
+        if tally.runs
+    ]
 
 
 def _cost(tally: Tally, halves: slice, steps: int) -> Cost | None:
@@ -170,8 +200,12 @@ def _notes(
         notes.append("No batch of runs had finished, so nothing was measured.")
     if judge.options.advise:
         notes += _advice(judge, tally, findings, stopped, needed)
-    if tally.diverged:
-        notes.append(f"The state grew without bound in {tally.diverged:,} runs.")
+    if tally.runs and judge.steps < BLOCKS:
+        notes.append(f"A run of under {BLOCKS} steps cannot show that the loop settles.")
+    elif not judge.settled(tally):
+        notes.append(
+            f"A state still drifted or grew at the end of {tally.ranges.unsettled_runs:,} runs."
+        )
     if tally.infeasible > 0.01 * tally.runs * judge.steps:
         share = tally.infeasible / (tally.runs * judge.steps)
         notes.append(f"In {share:.1%} of steps no input could meet the limits.")
@@ -181,14 +215,13 @@ def _notes(
 def _advice(
     judge: Judge, tally: Tally, findings: list[Finding], stopped: Stopped, needed: int
 ) -> Iterator[str]:
-    if overall(finding.verdict for finding in findings) == "undecided":
+    if stopped == "unsettled":
+        yield "If it is only slow, raise --steps. If it is meant to drift, name it in --may-drift."
+    elif overall(finding.verdict for finding in findings) == "undecided":
         more = "Leave out --runs" if stopped == "runs" else "Raise --time-limit"
         runs = float(f"{max(_runs_to_decide(judge), 2 * tally.runs):.2g}")
         yield f"A verdict may take {runs:,.0f} runs or more. {more}, or raise --tolerance."
     if judge.steps > (judge.options.steps or judge.steps):
         yield f"The runs were lengthened to the {needed:,} steps that a budget needs."
     if judge.steps < needed:
-        yield (
-            f"The plant may not have settled by step {judge.steps:,}, and the verdict says "
-            f"nothing of later steps. To see it all, use --steps {needed}."
-        )
+        yield f"The verdict says nothing of later steps. To see them all, use --steps {needed}."

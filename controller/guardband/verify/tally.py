@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from guardband.model import Array
 from guardband.model.problem import Limits
 from guardband.verify.result import QUANTILES, Trace
+from guardband.verify.settling import Ranges
 
 Counts = NDArray[np.int64]
 MAX_TRACE_POINTS = 1000
@@ -24,16 +25,17 @@ class Tally:
     events: Counts  # [event]
     cost: Array  # summed over the runs: in the first half, and in the settled steps
     infeasible: int
-    diverged: int
+    ranges: Ranges
     # From the first batch alone: its own cost and plain LQR's, and its signals.
     paired_costs: tuple[Array, Array] | None = None
     trace: Trace | None = None
 
     @classmethod
-    def empty(cls, steps: int, columns: int, events: int) -> "Tally":
+    def empty(cls, steps: int, columns: int, events: int, signals: int) -> "Tally":
         shapes = ((steps, columns), (columns, steps - steps // 2 + 1), (columns,), (events,))
         by_step, by_settled_count, any_in_run, happened = (np.zeros(s, np.int64) for s in shapes)
-        return cls(0, by_step, by_settled_count, any_in_run, happened, np.zeros(2), 0, 0)
+        ranges = Ranges.empty(signals)
+        return cls(0, by_step, by_settled_count, any_in_run, happened, np.zeros(2), 0, ranges)
 
     def add(self, other: "Tally") -> None:
         self.paired_costs = self.paired_costs or other.paired_costs
@@ -45,7 +47,7 @@ class Tally:
         self.events += other.events
         self.cost = self.cost + other.cost
         self.infeasible += other.infeasible
-        self.diverged += other.diverged
+        self.ranges += other.ranges
 
 
 class ViolationCounter:
@@ -81,31 +83,6 @@ class ViolationCounter:
             histogram += np.bincount(settled - inside, minlength=settled + 1)
         clean = np.count_nonzero(self._always_inside, axis=1)
         return self._runs - self._inside_by_step, histograms, self._runs - clean
-
-
-class Runaways:
-    """Finds the runs whose state overflows, or keeps multiplying through the second half."""
-
-    def __init__(self, start: Array, target: float, steps: int) -> None:
-        self._quarters = [steps * quarter // 4 for quarter in (1, 2, 3)]
-        self._usual = self._late = np.maximum(_size(start), target)
-
-    def record(self, tick: int, x: Array) -> None:
-        if tick in self._quarters[:2]:
-            self._usual = np.maximum(self._usual, _size(x))
-        elif tick == self._quarters[2]:
-            self._late = _size(x)
-
-    def count(self, x: Array) -> int:
-        """`x` is the last state. One jump, as from a gust, is not growth."""
-        # A run that chanced to lie near zero is measured against the others.
-        usual, late, last = np.fmax(self._usual, np.median(self._usual)), self._late, _size(x)
-        growing = (late > 3 * usual) & (last > 3 * late) & (last > 20 * usual)
-        return int(np.count_nonzero(growing | ~np.isfinite(last)))
-
-
-def _size(x: Array) -> Array:
-    return np.asarray(np.abs(x).max(axis=0))
 
 
 class Tracer:
