@@ -16,6 +16,7 @@ from guardband_sim.linear import ContinuousLinear, DiscreteLinear
 from guardband_sim.motor import Motor
 from guardband_sim.physics import Physics
 from guardband_sim.plant import Plant, ResampledPlant
+from guardband_sim.population import Population
 from guardband_sim.quadrotor import Quadrotor
 from guardband_sim.thermal import Heater, Tcl
 
@@ -30,7 +31,8 @@ def build_plant(
     check_simulation(scenario)
     if np.min(seed) < 0:
         raise InputError(f"seed: expected a whole number from 0 up, got {seed}")
-    physics, inputs = _physics(scenario), len(scenario.model.inputs)
+    population = Population(scenario.simulation, runs, seed)
+    physics, inputs = _physics(scenario, population), len(scenario.model.inputs)
     if inputs != physics.input_count:
         raise InputError(
             f"model.inputs: expected {physics.input_count} for the "
@@ -39,23 +41,23 @@ def build_plant(
     period_s = period_s or scenario.period_s
     resampled = isinstance(physics, DiscreteLinear) and period_s != scenario.period_s
     kind = ResampledPlant if resampled else Plant
-    return kind(scenario, physics, runs, np.random.SeedSequence(seed), period_s)
+    return kind(scenario, physics, population, np.random.SeedSequence(seed), period_s)
 
 
-def _physics(scenario: Scenario) -> Physics:
+def _physics(scenario: Scenario, population: Population) -> Physics:
     match parameters := plant_parameters(scenario.simulation):
         case QuadrotorParameters():
-            return Quadrotor(parameters)
+            return Quadrotor(parameters, population)
         case HeaterParameters():
-            return Heater(parameters, channels=len(scenario.model.inputs))
+            return Heater(parameters, population, channels=len(scenario.model.inputs))
         case TclParameters():
-            return Tcl(parameters)
+            return Tcl(parameters, population)
         case MotorParameters():
-            return Motor(parameters)
+            return Motor(parameters, population)
     if scenario.model.A is None:
         raise InputError(
             "model.A: missing; to simulate a rig that has no model yet, "
             'set simulation.plant to "heater", "motor", "tcl" or "quadrotor"'
         )
     linear = DiscreteLinear if scenario.model.time == "discrete" else ContinuousLinear
-    return linear(scenario)
+    return linear(scenario, population)

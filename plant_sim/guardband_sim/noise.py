@@ -54,6 +54,12 @@ class Noise:
         self._correlation, self._degrees_of_freedom = correlation, degrees_of_freedom
         self._ready: list[Array] = []
         self._last: Array | None = None
+        self.added: Array | float = 0.0
+
+    @property
+    def gaussian_root(self) -> Array | None:
+        """L, if each draw is L times fresh standard normals."""
+        return None if self._correlation or self._degrees_of_freedom else self._root
 
     def add_to(self, values: Array) -> None:
         if not self._root.size:
@@ -65,7 +71,8 @@ class Noise:
             if self._last is not None:
                 draw = self._correlation * self._last + math.sqrt(1 - self._correlation**2) * draw
             self._last = draw
-        values += np.dot(self._root, draw)
+        self.added = np.dot(self._root, draw)
+        values += self.added
 
     def _draw_block(self) -> Array:
         size = math.prod(self._shape)

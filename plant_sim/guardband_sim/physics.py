@@ -23,7 +23,7 @@ class Physics(ABC):
 
     @abstractmethod
     def rest(self, u: Array) -> Array:
-        """The state [state] in which the constant input [input] leaves the plant."""
+        """The state in which a constant input leaves the plant. One column stands for all runs."""
 
     @abstractmethod
     def advance(self, x: Array, u: Array, dt: float) -> Array:

@@ -7,26 +7,29 @@ import numpy as np
 from guardband.model import Array
 from guardband.scenario.simulation import QuadrotorParameters
 from guardband_sim.physics import Physics, substeps
+from guardband_sim.population import Population
 
 _LONGEST_STEP_S = 0.025
 _POSITION, _VELOCITY = slice(0, 4, 2), slice(1, 4, 2)
 _TILT, _TILT_RATE, _ROTORS, _TURBULENCE = 4, 5, slice(6, 8), slice(8, 10)
+_UNCERTAIN = ("mass", "inertia", "motor_lag_s", "drag", "quadratic_drag")
+_SHARED = ("turbulence", "turbulence_time_s", "torque_noise")
 
 
 class Quadrotor(Physics):
     """Inputs are total thrust and torque. A positive tilt accelerates toward negative x."""
 
-    def __init__(self, parameters: QuadrotorParameters) -> None:
+    def __init__(self, parameters: QuadrotorParameters, population: Population) -> None:
         self.states = ["x", "vx", "y", "vy", "tilt", "tilt_rate"]
         self.states += ["right_rotor", "left_rotor", "turbulence_x", "turbulence_y"]
         self.input_count = 2
-        self._p = parameters
-        self._wind = np.array([[parameters.wind_x], [parameters.wind_y]])
-        self._mixer = np.array([[1, 1 / parameters.arm], [1, -1 / parameters.arm]]) / 2
+        self._stated, self._p = parameters, population.parameters(parameters, _UNCERTAIN, _SHARED)
+        self._wind = np.reshape(np.broadcast_arrays(self._p.wind_x, self._p.wind_y), (2, -1))
 
     def rest(self, u: Array) -> Array:
-        x = np.zeros(len(self.states))
-        x[_ROTORS] = self._rotor_commands(u)
+        rotors = self._rotor_commands(u)
+        x = np.zeros((len(self.states), rotors.shape[1]))
+        x[_ROTORS] = rotors
         return x
 
     def advance(self, x: Array, u: Array, dt: float) -> Array:
@@ -36,7 +39,7 @@ class Quadrotor(Physics):
         tilt, tilt_rate = x[_TILT], x[_TILT_RATE]
         commands, wind = self._rotor_commands(u), self._wind + x[_TURBULENCE]
         steps, h = substeps(dt, _LONGEST_STEP_S)
-        decay = math.exp(-h / p.motor_lag_s)
+        decay = np.exp(-h / p.motor_lag_s)
         mean_decay = (1 - decay) * p.motor_lag_s / h
         for _ in steps:
             lag = rotors - commands
@@ -57,11 +60,12 @@ class Quadrotor(Physics):
         return x
 
     def noise_covariance(self, dt: float) -> Array:
-        p, variances = self._p, np.zeros(len(self.states))
+        p, variances = self._stated, np.zeros(len(self.states))
         variances[_TILT_RATE] = (p.torque_noise / p.inertia) ** 2 * dt
         variances[_TURBULENCE] = -(p.turbulence**2) * math.expm1(-2 * dt / p.turbulence_time_s)
         return np.diag(variances)
 
     def _rotor_commands(self, u: Array) -> Array:
-        wanted: Array = self._mixer @ u + self._p.thrust_trim / 2
-        return wanted.clip(0, self._p.max_rotor_thrust)
+        p = self._p
+        wanted = (u[0] + p.thrust_trim + np.array([[1], [-1]]) * (u[1] / p.arm)) / 2
+        return np.asarray(wanted.clip(0, p.max_rotor_thrust))

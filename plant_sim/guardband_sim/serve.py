@@ -1,6 +1,5 @@
 """A simulated plant behind the plant side of the link."""
 
-import math
 import time
 
 import numpy as np
@@ -31,7 +30,7 @@ class Simulator(Plant):
             for _ in range(min(tick - self._tick, _MOST_STEPS_AT_ONCE)):
                 self.physics.step(self._u)
             y = self.physics.measure()[0].tolist()
-        self._tick, self._diverged = tick, not all(map(math.isfinite, y))
+            self._tick, self._diverged = tick, not np.isfinite(self.physics.outputs).all()
         return Reading(y)
 
     def write(self, u: list[float], commanded: bool) -> None:

@@ -38,11 +38,15 @@ def build_rig(
 ) -> "Rig":
     import time
 
+    from msgspec.structs import replace
+
     from guardband_bridge.emulators.faults import Script
     from guardband_bridge.emulators.rig import SUBSTEPS, Rig
     from guardband_sim import build_plant
 
-    physics = build_plant(scenario, seed=seed, period_s=scenario.period_s / SUBSTEPS)
+    # A device has no way to send a missing reading. It loses them through --fault.
+    whole = replace(scenario, simulation=replace(scenario.simulation, dropout={}))
+    physics = build_plant(whole, seed=seed, period_s=scenario.period_s / SUBSTEPS)
     start = time.monotonic() if real_time else 0.0
     script = Script(faults, start)
     try:

@@ -1,7 +1,7 @@
 """The `[simulation]` table: which plant stands in for the real one, and how it differs."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
@@ -18,6 +18,15 @@ Number = Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Positive = Annotated[float, msgspec.Meta(ge=1e-12, le=1e12)]
 Celsius = Annotated[float, msgspec.Meta(gt=-273.15, le=2000)]
+Share = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+# A number, or the [low, high] from which each run draws its own. `_SPANS` has their bounds, as
+# msgspec crashes on a union of a bounded number and a pair.
+Span = float | list[float]
+_SPANS: dict[str, Any] = {
+    **dict.fromkeys(["parameters", "terms", "gain"], Number),
+    **dict.fromkeys(["delay_s", "friction", "backlash", "sensor_lag_s"], NonNegative),
+    "dropout": Share,
+}
 
 
 class LinearParameters(Table, frozen=True):
@@ -103,10 +112,12 @@ class Gust(Table, frozen=True):
 
 class Simulation(Table, frozen=True):
     plant: Literal["linear", "quadrotor", "heater", "tcl", "motor"] = "linear"
-    parameters: dict[str, float] = msgspec.field(default_factory=dict)
+    uncertainty: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    parameters: dict[str, Span] = msgspec.field(default_factory=dict)
+    terms: dict[str, Span] = msgspec.field(default_factory=dict)
     signals: dict[str, str] = msgspec.field(default_factory=dict)
-    gain: Number = 1.0
-    delay_s: NonNegative | None = None
+    gain: Span = 1.0
+    delay_s: Span | None = None
     noise_scale: NonNegative = 1.0
     noise_time_s: NonNegative = 0.0
     noise_degrees_of_freedom: Annotated[float, msgspec.Meta(gt=2)] | None = None
@@ -114,27 +125,65 @@ class Simulation(Table, frozen=True):
     bias: dict[str, float] = msgspec.field(default_factory=dict)
     sensor_bias: dict[str, float] = msgspec.field(default_factory=dict)
     gust: list[Gust] = msgspec.field(default_factory=list)
+    friction: dict[str, Span] = msgspec.field(default_factory=dict)
+    backlash: dict[str, Span] = msgspec.field(default_factory=dict)
+    sensor_lag_s: dict[str, Span] = msgspec.field(default_factory=dict)
+    dropout: dict[str, Span] = msgspec.field(default_factory=dict)
+    dropout_s: NonNegative = 0.0
+
+    @property
+    def longest_delay_s(self) -> float:
+        return _ends(self.delay_s or 0.0)[1]
+
+
+def _ends(value: Span) -> list[float]:
+    return value if isinstance(value, list) else [value, value]
+
+
+def _check_spans(simulation: Simulation) -> None:
+    for key, kind in _SPANS.items():
+        stated = getattr(simulation, key) or {}
+        for name, value in stated.items() if isinstance(stated, dict) else [("", stated)]:
+            where, ends = f"simulation.{key}.{name}".rstrip("."), _ends(value)
+            if len(ends) != 2 or ends[0] > ends[1]:
+                raise InputError(f"{where}: expected a number or [low, high], got {value}")
+            for end in ends:
+                convert(end, kind, where)
 
 
 def plant_parameters(simulation: Simulation) -> Table:
-    """The chosen plant's parameters, with its defaults filled in."""
-    return convert(simulation.parameters, _PARAMETERS[simulation.plant], "simulation.parameters")
+    """The chosen plant's parameters, with its defaults filled in and each range at its middle."""
+    # The ends are converted only to check them.
+    *_, middle = (
+        convert(
+            {name: pick(_ends(value)) for name, value in simulation.parameters.items()},
+            _PARAMETERS[simulation.plant],
+            "simulation.parameters",
+        )
+        for pick in (min, max, lambda ends: sum(ends) / 2)
+    )
+    return middle
 
 
 def check_simulation(scenario: "Scenario") -> None:
     simulation, states = scenario.simulation, scenario.model.states
+    _check_spans(simulation)
     plant_parameters(simulation)
     if simulation.signals and simulation.plant == "linear":
         raise InputError('simulation.signals: expected only with a plant other than "linear"')
-    if (simulation.delay_s or 0) > (longest_s := _MOST_STEPS_LATE * scenario.period_s):
-        raise InputError(
-            f"simulation.delay_s: expected at most {longest_s:g}, got {simulation.delay_s:g}"
-        )
+    if simulation.terms and simulation.plant != "linear":
+        raise InputError('simulation.terms: expected only with the "linear" plant')
+    if (delay_s := simulation.longest_delay_s) > (most_s := _MOST_STEPS_LATE * scenario.period_s):
+        raise InputError(f"simulation.delay_s: expected at most {most_s:g}, got {delay_s:g}")
     signals = [*states, *scenario.outputs]
     pushable = states if simulation.plant == "linear" else signals
     named: list[tuple[str, Iterable[str], str, list[str]]] = [
         ("signals", simulation.signals, "signal", signals),
         ("bias", simulation.bias, "state", pushable),
+        ("friction", simulation.friction, "state", pushable),
+        ("backlash", simulation.backlash, "signal", [*scenario.model.inputs, *scenario.outputs]),
+        ("sensor_lag_s", simulation.sensor_lag_s, "output", scenario.outputs),
+        ("dropout", simulation.dropout, "output", scenario.outputs),
         ("sensor_bias", simulation.sensor_bias, "output", scenario.outputs),
         *((f"gust[{i}].kick", g.kick, "state", pushable) for i, g in enumerate(simulation.gust)),
     ]

@@ -49,4 +49,4 @@ def batches(scenario: Scenario, runs: int | None) -> Iterator[Runs]:
 
 
 def _delay_steps(scenario: Scenario) -> float:
-    return max(scenario.model.delay_s, scenario.simulation.delay_s or 0) * scenario.rate_hz
+    return max(scenario.model.delay_s, scenario.simulation.longest_delay_s) * scenario.rate_hz

@@ -64,7 +64,7 @@ def with_values(scenario: Scenario, values: dict[str, Any]) -> Scenario:
     # What belongs to the file's own law or plant would be refused under another.
     for table, choice, own_keys in (
         ("control", "law", ("penalty", "policy")),
-        ("simulation", "plant", ("parameters", "signals")),
+        ("simulation", "plant", ("parameters", "signals", "terms")),
     ):
         current = getattr(getattr(scenario, table), choice)
         if values.get(f"{table}.{choice}", current) != current:
