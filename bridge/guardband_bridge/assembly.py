@@ -1,15 +1,17 @@
 """From a scenario's `[[device]]` tables to buses, with errors that name the key."""
 
 import math
-import os
+import re
 from collections.abc import Callable, Iterable, Mapping
+from os.path import realpath
 from typing import Any
 
 from msgspec.structs import replace
 
 from guardband.errors import InputError
+from guardband.link.address import parse_address
 from guardband.scenario import Scenario
-from guardband.scenario.hardware import Trip
+from guardband.scenario.hardware import Trip, refuse_password
 from guardband.scenario.table import convert, unknown
 from guardband_bridge import drivers
 from guardband_bridge.actuator import Actuator
@@ -17,13 +19,23 @@ from guardband_bridge.bus import Bus
 from guardband_bridge.device import Device
 from guardband_bridge.drivers.base import Driver, Safety
 from guardband_bridge.safety.interlock import Interlock
-from guardband_bridge.settings import ON_OFF, Line, Output, Settings, Signal
+from guardband_bridge.settings import (
+    MAX_TIMEOUT_S,
+    ON_OFF,
+    Line,
+    Output,
+    Settings,
+    Signal,
+    scheme_of,
+)
 from guardband_bridge.transports.port import Port
 
 # A device's own watchdog runs out this long after the bridge should have written the safe input.
 WATCHDOG_MARGIN_S = 0.15
 # However slow the loop, trips are judged and watchdogs fed this often.
 _MAX_INTERVAL_S = {True: 0.1, False: 0.25}
+# Short enough to find a half-open connection, and stop its device over a new one, within 0.5 s.
+_NETWORK_TIMEOUT_S = 0.15
 
 
 def assemble(
@@ -32,10 +44,11 @@ def assemble(
     """Opens nothing."""
     if not scenario.device:
         raise InputError("device: missing; the bridge needs at least one [[device]] table")
-    ports: dict[str, Port] = {}
+    ports: dict[object, Port] = {}
 
     def port_for(line: Line) -> Port:
-        path = os.path.realpath(line.port)
+        # Each device has its own connection to a broker.
+        path = len(ports) if line.has_broker else line.port if line.scheme else realpath(line.port)
         if path not in ports:
             ports[path] = make_port(line)
         elif vars(line) | {"port": ""} != vars(ports[path].line) | {"port": ""}:
@@ -45,7 +58,7 @@ def assemble(
     devices = []
     for index, table in enumerate(scenario.device):
         try:
-            devices.append(_build_device(table, scenario, port_for))
+            devices += _build_devices(table, scenario, port_for)
         except InputError as error:
             raise InputError(f"device[{index}].{error}") from None
     _check_cover(scenario, devices)
@@ -58,6 +71,8 @@ def with_ports(scenario: Scenario, overrides: Iterable[str]) -> Scenario:
     stated = list(dict.fromkeys(str(table.get("port")) for table in scenario.device))
     moved = {}
     for override in overrides:
+        for url in re.split(r"=(?=[\w+]+://)", override):
+            refuse_password("--port", url)
         old, _, new = override.rpartition("=")
         if not old and len(stated) != 1:
             raise InputError(f"--port: expected OLD=NEW, as the scenario has {len(stated)} ports")
@@ -71,21 +86,50 @@ def with_ports(scenario: Scenario, overrides: Iterable[str]) -> Scenario:
     return replace(scenario, device=tables)
 
 
-def _build_device(
+def _build_devices(
     table: dict[str, Any], scenario: Scenario, port_for: Callable[[Line], Port]
-) -> Device:
+) -> list[Device]:
     if "driver" not in table:
         raise InputError(f"driver: missing; expected one of: {', '.join(drivers.NAMES)}")
     if table["driver"] not in drivers.NAMES:
         raise unknown("driver", "driver", str(table["driver"]), drivers.NAMES)
     kind = drivers.driver_type(table["driver"])
-    settings = convert(kind.expand(_spell_out(table)), kind.settings_type)
+    table = _network_defaults(table, scenario) | kind.expand(_spell_out(table))
+    _check_port(table, kind)
+    settings = convert(table, kind.settings_type)
     _check_signals(settings, scenario)
     outputs = {name: _scaled(name, each, kind, scenario) for name, each in settings.write.items()}
-    settings = replace(settings, write=outputs)
+    devices = [
+        _build_device(part_kind, part, scenario, port_for(part.line))
+        for part_kind, part in kind.split(replace(settings, write=outputs))
+    ]
+    writers = {name: each.driver for each in devices for name in each.actuators}
+    _check_distinct({name: driver.terminal(outputs[name]) for name, driver in writers.items()})
+    return devices
+
+
+def _network_defaults(table: dict[str, Any], scenario: Scenario) -> dict[str, Any]:
+    """A slow loop can ride out a pause of the network, where a wait never holds up a stop."""
+    if not (scheme := scheme_of(str(table.get("port")))):
+        return {}
+    slack_s = 0.0 if scheme == "rtu+tcp" else min(scenario.period_s, MAX_TIMEOUT_S)
+    return {"timeout_s": max(_NETWORK_TIMEOUT_S, slack_s)}
+
+
+def _check_port(table: dict[str, Any], kind: type[Driver[Any]]) -> None:
+    networks = tuple(filter(None, kind.schemes))
+    if isinstance(port := table.get("port"), str) and (scheme_of(port) or "" not in kind.schemes):
+        if not networks:
+            raise InputError(f'port: the driver "{table["driver"]}" needs a serial port')
+        parse_address(port, networks, "port")
+
+
+def _build_device(
+    kind: type[Driver[Any]], settings: Settings, scenario: Scenario, port: Port
+) -> Device:
     actuators = {
         name: Actuator(name, output, scenario.input[name], kind.output_range(output))
-        for name, output in outputs.items()
+        for name, output in settings.write.items()
     }
     safety = Safety(
         {name: actuator.safe for name, actuator in actuators.items()},
@@ -96,10 +140,8 @@ def _build_device(
         },
         scenario.link.silence_s + WATCHDOG_MARGIN_S,
     )
-    driver = kind(settings, port_for(settings.line), safety)
-    _check_distinct({name: driver.terminal(output) for name, output in outputs.items()})
-    unit = "" if driver.address is None else f" unit {driver.address}"
-    return Device(f"{settings.driver}{unit} on {settings.port}", driver, actuators)
+    driver = kind(settings, port, safety)
+    return Device(f"{driver.name} on {settings.port}", driver, actuators)
 
 
 def _spell_out(table: dict[str, Any]) -> dict[str, Any]:

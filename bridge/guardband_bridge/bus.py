@@ -8,6 +8,7 @@ from functools import partial
 from guardband_bridge.device import Device, State
 from guardband_bridge.errors import (
     DeviceFault,
+    HalfOpen,
     Interrupted,
     LineError,
     Mismatch,
@@ -66,7 +67,7 @@ class Bus:
             if any(device.readings for device in self.devices):
                 self._interlock.trip(str(error))
             for device in self.devices:
-                device.forget(str(error))
+                device.forget(str(error), may_differ=not isinstance(error, HalfOpen))
             return now() + (_URGENT_RETRY_S if self.exposed else _RETRY_S)
 
     def _work(self, poll: bool) -> float:
@@ -182,6 +183,7 @@ class Bus:
             self._poll_s += (taken_s - self._poll_s) * (0.5 if taken_s > self._poll_s else 0.05)
 
     def _try(self, device: Device, action: Callable[[], None]) -> bool:
+        self.port.require_alive()
         try:
             action()
         except (LineError, DeviceFault) as error:

@@ -8,8 +8,9 @@ from guardband.link.trips import Trips
 from guardband.scenario import Scenario
 from guardband_bridge.bus import Bus
 from guardband_bridge.device import Device
-from guardband_bridge.errors import DeviceError, LineError
+from guardband_bridge.errors import DeviceError, LineError, NoReading
 from guardband_bridge.safety.timing import too_slow
+from guardband_bridge.service import opened
 from guardband_bridge.workers import PATIENCE_S
 
 _READS = 10
@@ -47,28 +48,26 @@ class CheckReport:
 
 
 def check(buses: list[Bus], scenario: Scenario, stop: threading.Event) -> CheckReport:
-    """The ports must be open."""
+    """Each port is open only for its turn, as a broker drops a connection that is left idle."""
     reports, problems, trips = [], [], Trips(scenario, hardware=True)
     for bus in buses:
         read_s = 0.0
-        for device in bus.devices:
-            reports.append(report := DeviceReport(device.label, notes=device.driver.notes()))
-            report.watchdog = device.driver.has_watchdog
-            try:
-                if stop.is_set():
-                    raise DeviceError("interrupted")
-                read_s += _measure(device, report)
-            except DeviceError as error:
-                problems.append(f"{device.label}: {error}")
-            beyond = (trips.beyond(*reading) for reading in report.values.items())
-            problems += filter(None, beyond)
+        with opened([bus], stop):
+            for device in bus.devices:
+                reports.append(report := DeviceReport(device.label, notes=device.driver.notes()))
+                report.watchdog = device.driver.has_watchdog
+                try:
+                    _find(device, report, trips.stale_s, stop)
+                    read_s += _measure(device, report)
+                except DeviceError as error:
+                    problems.append(f"{device.label}: {error}")
+                beyond = (trips.beyond(*reading) for reading in report.values.items())
+                problems += filter(None, beyond)
         problems += filter(None, [too_slow(bus, scenario, read_s)])
     return CheckReport(not problems, reports, trips.describe(), problems)
 
 
 def _measure(device: Device, report: DeviceReport) -> float:
-    _identify(device)
-    report.identity = device.identity
     now, times, errors = device.driver.port.now, [], []
     for _ in range(_READS):
         started_at = now()
@@ -89,13 +88,20 @@ def _measure(device: Device, report: DeviceReport) -> float:
     return statistics.median(times)
 
 
-def _identify(device: Device) -> None:
+def _find(device: Device, report: DeviceReport, stale_s: float, stop: threading.Event) -> None:
+    """A sensor that cannot be asked gets as long to report as the scenario allows it."""
     port = device.driver.port
-    give_up_at = port.now() + PATIENCE_S
-    while True:
+    started_at = port.now()
+    while not stop.is_set():
         try:
-            return device.identify()
-        except LineError:
-            if port.now() > give_up_at:
+            device.identify()
+            report.identity = device.identity
+            if port.line.has_broker:
+                device.read()
+            return
+        except LineError as error:
+            patience_s = max(PATIENCE_S, stale_s) if isinstance(error, NoReading) else PATIENCE_S
+            if port.now() > started_at + patience_s:
                 raise
             port.pause(0.1)
+    raise DeviceError("interrupted")

@@ -21,6 +21,7 @@ class State(Enum):
 class Readings:
     values: Mapping[str, float]
     at: float
+    asked_at: float
 
 
 class Device:
@@ -57,9 +58,10 @@ class Device:
         self.vetted = True
 
     def read(self) -> None:
-        at, sources = self.driver.port.now(), self.driver.settings.read
+        asked_at, sources = self.driver.port.now(), self.driver.settings.read
         values = {name: sources[name].value(raw) for name, raw in self.driver.read().items()}
-        self.readings = Readings(values, at)
+        at = self.driver.measured_at
+        self.readings = Readings(values, asked_at if at is None else at, asked_at)
 
     def drive(self, newest: Callable[[], Mapping[str, float]]) -> None:
         """The inputs are fetched last, since getting the device ready can outlast a command."""
@@ -105,7 +107,8 @@ class Device:
             self.readings, self.retry_at = None, self.driver.port.now() + wait_s
         self.clear_asked = self.vetted = False
 
-    def forget(self, problem: str) -> None:
-        """Whatever is on the port when it comes back may be something else."""
-        self.identity, self.state, self.problem = None, State.UNKNOWN, problem
-        self.refused_since = math.inf
+    def forget(self, problem: str, *, may_differ: bool) -> None:
+        """What comes back on a port that went away may be something else, and is asked first."""
+        self.state, self.problem, self.refused_since = State.UNKNOWN, problem, math.inf
+        if may_differ:
+            self.identity = None

@@ -1,4 +1,4 @@
-"""What can go wrong on a serial line, by what the bridge does about it."""
+"""What can go wrong on the way to a device, by what the bridge does about it."""
 
 
 class DeviceError(Exception):
@@ -11,6 +11,10 @@ class LineError(DeviceError):
 
 class Silence(LineError):
     """No whole reply came in time."""
+
+
+class NoReading(LineError):
+    """A sensor that cannot be asked has yet to report."""
 
 
 class DeviceFault(DeviceError):
@@ -31,6 +35,10 @@ class PortLost(DeviceError):
 
 class PortBusy(PortLost):
     """Another program holds the port's lock."""
+
+
+class HalfOpen(PortLost):
+    """A connection has stopped answering, though nothing has closed it."""
 
 
 class Interrupted(Exception):

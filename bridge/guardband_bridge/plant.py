@@ -47,15 +47,15 @@ class DevicePlant(Plant):
 
     def read(self, tick: int) -> Reading:
         now = self.interlock.tick_at = self._now()
-        fresh = {}
+        fresh, asked_at = {}, {}
         for name, device in self._readers.items():
             readings = device.readings
             # A filter must not count one reading twice.
             if readings and readings.at > self._sent_at[name]:
-                fresh[name] = readings.values[name]
+                fresh[name], asked_at[name] = readings.values[name], readings.asked_at
             self._sent_at[name] = readings.at if readings else -math.inf
         outputs = self._scenario.outputs
-        times = [self._sent_at[name] for name in outputs if name in fresh]
+        times = [asked_at[name] for name in outputs if name in fresh]
         self.interlock.read_at = min(times, default=None)
         applied = [actuator.report(now) for actuator in self._actuators]
         self.trips.compare(tick, fresh, applied, commanded=self._commanded)
@@ -94,7 +94,8 @@ class DevicePlant(Plant):
             if (readings := device.readings) is None:
                 continue
             if stale := trips.stale(now - readings.at):
-                return f"{stale}: {device.problem or f'{device.label}: no reply'}"
+                why = device.problem or f"{device.label}: {device.driver.why_silent}"
+                return f"{stale}: {why}"
             if now - device.refused_since > trips.stale_s:
                 return f"no command has got through for {trips.stale_s:g} s to {device.label}"
             for name, value in readings.values.items():

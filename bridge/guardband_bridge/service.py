@@ -14,18 +14,18 @@ from guardband_bridge.errors import PortBusy, PortLost
 from guardband_bridge.plant import DevicePlant
 from guardband_bridge.safety.guardian import Guardian
 from guardband_bridge.safety.interlock import Interlock
-from guardband_bridge.transports.serial_port import SerialPort
+from guardband_bridge.transports import real_port
 from guardband_bridge.workers import PATIENCE_S, polling
 
 # More than an Uno misses while it starts.
 _FAILURES_WORTH_A_WORD = 10
 
 
-class SerialPlant(DevicePlant):
+class RealPlant(DevicePlant):
     def __init__(self, scenario: Scenario, say: Say) -> None:
         interlock = Interlock()
         super().__init__(
-            scenario, assemble(scenario, SerialPort, interlock), interlock, time.monotonic
+            scenario, assemble(scenario, real_port, interlock), interlock, time.monotonic
         )
         self._say = say
         self._guardian: Guardian | None = None

@@ -7,11 +7,19 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from guardband.link.mqtt.broker import SCHEMES as BROKER_SCHEMES
 from guardband.scenario.table import Table
+
+TCP_SCHEMES = ("tcp", "rtu+tcp")
+MAX_TIMEOUT_S = 2.0
+# A connection that is silent for this many time-outs is lost.
+LOST_AFTER_TIMEOUTS = 2
+# Of 10 Mbit/s. It only sets the ratio of reads to writes, which `--check` then times.
+_NETWORK_BYTE_S = 1e-6
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=86_400)]
 Baud = Annotated[int, msgspec.Meta(ge=300, le=4_000_000)]
-Timeout = Annotated[float, msgspec.Meta(ge=0.01, le=2)]
+Timeout = Annotated[float, msgspec.Meta(ge=0.01, le=MAX_TIMEOUT_S)]
 
 
 class Signal(Table, frozen=True, kw_only=True):
@@ -49,6 +57,10 @@ class Range:
 ON_OFF = Range(0, 1, 1)
 
 
+def scheme_of(port: str) -> str:
+    return port.partition("://")[0].lower() if "://" in port else ""
+
+
 @dataclass(frozen=True)
 class Line:
     port: str
@@ -60,7 +72,23 @@ class Line:
         return f"{self.baud} baud, 8{self.parity}{self.stop_bits}"
 
     @property
+    def scheme(self) -> str:
+        """Empty for a serial port."""
+        return scheme_of(self.port)
+
+    @property
+    def has_broker(self) -> bool:
+        return self.scheme in BROKER_SCHEMES
+
+    @property
+    def has_baud(self) -> bool:
+        """Whether the bytes cross a serial line, here or beyond a gateway."""
+        return self.scheme in ("", "rtu+tcp")
+
+    @property
     def byte_s(self) -> float:
+        if not self.has_baud:
+            return _NETWORK_BYTE_S
         return (9 + (self.parity != "N") + self.stop_bits) / self.baud
 
 
@@ -73,6 +101,10 @@ class Settings(Table, frozen=True, kw_only=True):
     timeout_s: Timeout = 0.1
     read: Mapping[str, Signal] = msgspec.field(default_factory=dict)
     write: Mapping[str, Output] = msgspec.field(default_factory=dict)
+
+    @property
+    def lost_after_s(self) -> float:
+        return LOST_AFTER_TIMEOUTS * self.timeout_s
 
     @property
     def line(self) -> Line:

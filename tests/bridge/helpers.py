@@ -13,25 +13,33 @@ import pytest
 import tomli_w
 
 from guardband import Controller
+from guardband.confidence import RunningRates
 from guardband.examples import example_path
 from guardband.link.guard import InputLimits
 from guardband.scenario import scenario_from_dict
+from guardband.scenario.limits import scenario_limits
+from guardband_bridge.assembly import assemble
 from guardband_bridge.emulators import terminals
 from guardband_bridge.emulators.base import Emulator
 from guardband_bridge.emulators.bench import Bench
 from guardband_bridge.emulators.cable import emulator_for
 from guardband_bridge.emulators.faults import Script
 from guardband_bridge.emulators.rig import SUBSTEPS, Rig
+from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.transports import real_port
 from guardband_sim import build_plant
 
 DEVICES = ["tclab", "tclab-1.01", "modbus-heater", "omron-e5c", "watlow-pm", "board-heater"]
 DEVICES += ["delta-vfd", "odrive", "board-motor"]
+NETWORKED = ["modbus-tcp-heater", "gateway", "mqtt-heater"]
 
 
 def example(name, device=None, /, **tables):
     """An example as plain data, with keys of its device and whole tables replaced."""
     if name == "tclab-1.01":
         name, device = "tclab", {"baud": 9600} | (device or {})
+    if name == "gateway":
+        name, device = "modbus-heater", {"port": "rtu+tcp://127.0.0.1:4196"} | (device or {})
     data = tomllib.loads(example_path(name).read_text(encoding="utf-8"))
     data["device"][0] |= device or {}
     return data | tables
@@ -159,6 +167,30 @@ def on_pty(data, *, emulate=None, **options):
         finally:
             stop.set()
             thread.join()
+
+
+@contextmanager
+def connected(data):
+    """The scenario's devices on real ports, with no bus to run them."""
+    buses = assemble(scenario_from_dict(data), real_port, Interlock())
+    devices = [device for bus in buses for device in bus.devices]
+    with ExitStack() as stack:
+        for bus in buses:
+            stack.callback(bus.port.close)
+            bus.port.open()
+        yield devices
+
+
+def assert_holds_its_risk(scenario, states, settled, within):
+    limits = scenario_limits(scenario)
+    margins = states @ limits.h[0].T - limits.g[0]
+    rates = RunningRates(len(limits.names))
+    rates.add(margins[settled:])
+    for rate, risk in zip(rates.rates(), limits.risk[0], strict=True):
+        assert rate.lower <= risk
+        assert rate.estimate <= 2 * risk
+    assert 0 < np.mean(margins[settled:, 0]) < within
+    assert margins[:, 0].min() > -2 * within
 
 
 def require(*programs):

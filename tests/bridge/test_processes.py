@@ -156,7 +156,7 @@ def test_another_program_that_ignores_the_lock_is_noticed(tmp_path):
 def test_our_firmware_cuts_its_outputs_when_the_host_is_killed(chip, tmp_path):
     def under_simavr(rig):
         (bus,) = assemble(rig.scenario, SerialPort, Interlock())
-        return Cable([chip(bus.devices[0].driver, rig)], rig, bus.port.line.byte_s)
+        return Cable([chip(bus.devices[0].driver, rig)], rig, bus.port.line)
 
     with heating("board-heater", tmp_path, SHORT_HOLD_S, emulate=under_simavr) as stand:
         assert not psutil.Process(stand.bridge.process.pid).children()

@@ -6,9 +6,9 @@ import random
 import pytest
 
 from guardband_bridge.emulators.faults import HIDDEN_KINDS, KINDS
-from tests.bridge.helpers import DEVICES, Rehearsal, example
+from tests.bridge.helpers import DEVICES, NETWORKED, Rehearsal, example
 
-every_device = pytest.mark.parametrize("name", DEVICES)
+every_device = pytest.mark.parametrize("name", DEVICES + NETWORKED)
 
 
 def driving(data):
@@ -64,6 +64,8 @@ def test_a_sensor_that_goes_silent_gives_the_safe_input_within_the_time_out(name
 def test_a_fault_latches_until_it_is_cleared(name, fault):
     if (name, fault) == ("board-motor", "sensor@0+1"):
         fault = "silent@0+1"  # an encoder has no fault of its own to report; the command expires
+    if (name, fault) == ("mqtt-heater", "sensor@0+1"):
+        fault = "sensor@0+2"  # a message with no number counts as silence
     rehearsal = driving(name)
     rehearsal.inject(fault)
     rehearsal.hold(rehearsal.gentle(), 6)

@@ -11,6 +11,7 @@ from functools import partial
 from guardband.replay.recompute import replay
 from guardband.runlog.reader import open_log
 from tests.campaign.judge import SAFE_WITHIN_S, Findings, driven_in
+from tests.campaign.network_rigs import NetworkRig
 from tests.campaign.rigs import BridgeRig, SimulatorRig
 
 RIGS = {
@@ -18,6 +19,8 @@ RIGS = {
     "board": partial(BridgeRig, "board-heater", watchdog=True),
     "tclab": partial(BridgeRig, "tclab", watchdog=False),
     "modbus": partial(BridgeRig, "modbus-heater", watchdog=False),
+    "modbus-tcp": partial(NetworkRig, "modbus-tcp-heater"),
+    "mqtt": partial(NetworkRig, "mqtt-heater"),
 }
 
 

@@ -91,18 +91,23 @@ class BridgeRig(Rig):
         data |= {"setpoint": {"sensor": 35}, "simulation": {"noise_scale": 0.1}}
         data["cost"]["R"] = 0.02
         data["constraint"][0]["max"] = 65
-        data["device"][0]["port"] = str(self.folder / "port")
         self.scenario = scenario_from_dict(data)
         self.path = saved(self.folder, self.scenario)
         # That much noise would stretch the bridge's window for a stuck sensor to nearly an hour.
         data["model"]["noise_covariance"] = stated_noise
         (self.folder / "bridge").mkdir()
         self.bridge_path = saved(self.folder / "bridge", scenario_from_dict(data))
-        self.faults |= {f"serial_{kind}": 3 for kind in SERIAL_FAULTS}
         self.faults |= {"freeze_sensor": 3, "stick_sensor": 0.1}
         self.faults |= {} if self.watchdog else {"kill_guardian": 1}
         self.said = self.stack.enter_context((self.folder / "bridge.txt").open("a"))
-        options = ["--link", self.folder / "port", "--truth", self.truth, "--fault", "-"]
+        self.port = self.plug_in()
+
+    def plug_in(self):
+        self.faults |= {f"serial_{kind}": 3 for kind in SERIAL_FAULTS}
+        return self.start_emulator("--link", self.folder / "port")
+
+    def start_emulator(self, *options):
+        options += ("--truth", self.truth, "--fault", "-")
         self.emulator = self.stack.enter_context(
             subprocess.Popen(
                 [*GUARDBAND, "emulate", self.path, *options],
@@ -112,12 +117,14 @@ class BridgeRig(Rig):
             )
         )
         self.stack.callback(self.emulator.terminate)
-        self.emulator.stdout.readline()
+        port, emulator = self.emulator.stdout.readline().strip(), psutil.Process(self.emulator.pid)
         with suppress(PermissionError):
-            os.sched_setscheduler(self.emulator.pid, os.SCHED_FIFO, os.sched_param(PRIORITY))
+            for each in (emulator, *emulator.children()):
+                os.sched_setscheduler(each.pid, os.SCHED_FIFO, os.sched_param(PRIORITY))
+        return port
 
     def start_plant(self):
-        options = ["--endpoint", self.back, "--priority", str(PRIORITY)]
+        options = ["--endpoint", self.back, "--port", self.port, "--priority", str(PRIORITY)]
         command = [*GUARDBAND, "bridge", self.bridge_path, *options]
         self.plant = subprocess.Popen(command, stderr=self.said)
         wait_until(lambda: is_listening(ipc_path(self.back)), 60)

@@ -10,6 +10,7 @@ from guardband.errors import InputError
 from guardband.scenario.table import unknown
 from guardband_bridge.settings import Output, Range, Settings, Signal
 from guardband_bridge.transports.port import Port
+from guardband_bridge.transports.stream import Stream
 
 S = TypeVar("S", bound=Settings)
 # By the scenario's names, in the device's own units.
@@ -45,6 +46,8 @@ class Driver(ABC, Generic[S]):
     """
 
     settings_type: ClassVar[type[Settings]] = Settings
+    # The kinds of address that it takes. The empty one is a serial port.
+    schemes: ClassVar[tuple[str, ...]] = ("",)
     # Whether the device switches itself off when the host dies. If not, it gets a guardian.
     has_watchdog: ClassVar[bool] = False
 
@@ -52,12 +55,19 @@ class Driver(ABC, Generic[S]):
         self.settings, self.port, self.safety = settings, port, safety
         # What the device is doing on its own, which arming must wait for.
         self.busy: str | None = None
-        self._lost_step_at: float | None = None
+        # When the values of the last `read` were measured, if not when they were asked for.
+        self.measured_at: float | None = None
+        self.why_silent = "no reply"
 
     @classmethod
     def expand(cls, table: dict[str, Any]) -> dict[str, Any]:
         """Fill in a device's table before it is checked."""
         return table
+
+    @classmethod
+    def split(cls, settings: Settings) -> "list[tuple[type[Driver[Any]], Settings]]":
+        """The devices that one table stands for."""
+        return [(cls, settings)]
 
     @staticmethod
     @abstractmethod
@@ -67,6 +77,10 @@ class Driver(ABC, Generic[S]):
     def address(self) -> int | None:
         """What tells this device from others on its port. None needs the port to itself."""
         return None
+
+    @property
+    def name(self) -> str:
+        return self.settings.driver + ("" if self.address is None else f" unit {self.address}")
 
     def terminal(self, signal: Signal) -> Hashable:
         """What a signal is wired to on the device."""
@@ -86,7 +100,9 @@ class Driver(ABC, Generic[S]):
     @property
     def longest_write_s(self) -> float:
         """How long after it leaves a write may yet reach the device."""
-        return self.traffic().write_s + self.settings.timeout_s
+        settings = self.settings
+        wait_s = settings.lost_after_s if self.port.line.scheme else settings.timeout_s
+        return self.traffic().write_s + wait_s
 
     @abstractmethod
     def identify(self) -> str:
@@ -125,21 +141,6 @@ class Driver(ABC, Generic[S]):
         """How long the device must be left alone after `clear`."""
         return 0.0
 
-    def deadline(self, byte_count: int) -> float:
-        """When to give up on an exchange of this many bytes that starts now."""
-        return self.port.now() + byte_count * self.port.line.byte_s + self.settings.timeout_s
-
-    @contextmanager
-    def finding_step(self) -> Iterator[None]:
-        """Round a request whose reply cannot be mistaken, except for that of an earlier try."""
-        first_try_at = self._lost_step_at
-        if first_try_at is None:
-            self._lost_step_at = self.port.now()
-        yield
-        if first_try_at is not None:
-            self.port.outwait(first_try_at)
-        self._lost_step_at = None
-
     def require_channels(self, reads: Collection[str], writes: Collection[str]) -> None:
         for side, signals, known in (
             ("read", self.settings.read, reads),
@@ -157,6 +158,28 @@ class Driver(ABC, Generic[S]):
                     f"write.{name}: this device stops by switching off, "
                     f"so input.{name}.safe must be {off:g}"
                 )
+
+
+class StreamDriver(Driver[S]):
+    """A driver that turns calls into bytes."""
+
+    port: Stream
+    _lost_step_at: float | None = None
+
+    def deadline(self, byte_count: int) -> float:
+        """When to give up on an exchange of this many bytes that starts now."""
+        return self.port.now() + byte_count * self.port.line.byte_s + self.settings.timeout_s
+
+    @contextmanager
+    def finding_step(self) -> Iterator[None]:
+        """Round a request whose reply cannot be mistaken, except for that of an earlier try."""
+        first_try_at = self._lost_step_at
+        if first_try_at is None:
+            self._lost_step_at = self.port.now()
+        yield
+        if first_try_at is not None:
+            self.port.outwait(first_try_at)
+        self._lost_step_at = None
 
 
 def quoted(reply: bytes) -> str:

@@ -7,7 +7,7 @@ from functools import reduce
 from operator import xor
 
 from guardband.errors import InputError
-from guardband_bridge.drivers.base import Driver, Safety, Traffic, Values, quoted
+from guardband_bridge.drivers.base import Safety, StreamDriver, Traffic, Values, quoted
 from guardband_bridge.errors import DeviceFault, LineError, Mismatch, Unsuitable
 from guardband_bridge.settings import Output, Range, Settings
 from guardband_bridge.transports.port import Port
@@ -43,7 +43,7 @@ def _split(channel: str) -> tuple[int, str]:
     return int(channel[4]), channel[6:]
 
 
-class ODrive(Driver[Settings]):
+class ODrive(StreamDriver[Settings]):
     has_watchdog = True
 
     def __init__(self, settings: Settings, port: Port, safety: Safety) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from guardband_bridge.drivers.base import Driver, Safety, Traffic, Values, quoted
+from guardband_bridge.drivers.base import Safety, StreamDriver, Traffic, Values, quoted
 from guardband_bridge.errors import DeviceFault, LineError, Mismatch, Silence
 from guardband_bridge.settings import Output, Range, Settings
 from guardband_bridge.transports.port import Port
@@ -19,7 +19,7 @@ _MAX_STRAY_LINES = 40
 _LEONARDO_WAIT_S = 0.01
 
 
-class TCLab(Driver[Settings]):
+class TCLab(StreamDriver[Settings]):
     def __init__(self, settings: Settings, port: Port, safety: Safety) -> None:
         super().__init__(settings, port, safety)
         self.require_channels(("T1", "T2"), ("Q1", "Q2"))

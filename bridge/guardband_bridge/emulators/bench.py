@@ -11,7 +11,7 @@ from guardband.scenario import Scenario
 from guardband_bridge.assembly import assemble
 from guardband_bridge.emulators.cable import Cable, Emulate, emulator_for
 from guardband_bridge.emulators.rig import Rig
-from guardband_bridge.errors import PortLost
+from guardband_bridge.emulators.virtual_ports import VirtualPort, virtual_port
 from guardband_bridge.plant import DevicePlant
 from guardband_bridge.safety.interlock import Interlock
 from guardband_bridge.settings import Line
@@ -19,43 +19,6 @@ from guardband_bridge.transports.port import Port
 from guardband_bridge.workers import PATIENCE_S, secure
 
 _CHECK_S = 0.1
-
-
-class VirtualPort(Port):
-    """Waiting moves its clock, and takes no time."""
-
-    cable: Cable
-    clock = 0.0
-
-    def now(self) -> float:
-        return self.clock
-
-    def pause(self, seconds: float) -> None:
-        self.clock += seconds
-
-    def open(self) -> None:
-        self._require_plugged()
-        self.cable.opened(self.clock)
-        self.is_open = True
-
-    def close(self) -> None:
-        self.is_open = False
-
-    def send(self, data: bytes) -> None:
-        self._require_plugged()
-        self._give_way()
-        self.cable.send(data, self.clock)
-
-    def _receive(self, timeout_s: float) -> bytes:
-        self._require_plugged()
-        deadline = self.clock + timeout_s
-        while not (data := self.cable.receive(self.clock)) and self.clock < deadline:
-            self.clock = min(self.cable.next_event, deadline)
-        return data
-
-    def _require_plugged(self) -> None:
-        if self.cable.unplugged(self.clock):
-            raise PortLost(f"{self.line.port}: unplugged")
 
 
 class Bench(DevicePlant):
@@ -73,14 +36,14 @@ class Bench(DevicePlant):
         super().__init__(scenario, assemble(scenario, self._port, interlock), interlock, self._time)
         for bus, port in zip(self.buses, self.ports, strict=True):
             emulators = [emulate(device.driver, rig) for device in bus.devices]
-            port.cable = Cable(emulators, rig, port.line.byte_s, seed)
+            port.cable = Cable(emulators, rig, port.line, seed)
             port.hurry = partial(self._hurry, port, port.hurry)
         self._news = interlock.listen()
         self._wake_at = [0.0] * len(self.buses)
         self._origin: float | None = None
 
     def _port(self, line: Line) -> Port:
-        self.ports.append(VirtualPort(line))
+        self.ports.append(virtual_port(line))
         return self.ports[-1]
 
     def _hurry(self, port: VirtualPort, must_stop: Callable[[], bool]) -> bool:

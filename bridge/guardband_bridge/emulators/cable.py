@@ -9,14 +9,17 @@ from typing import Any
 from guardband.errors import InputError
 from guardband_bridge.drivers.base import Driver
 from guardband_bridge.drivers.modbus.driver import Modbus as ModbusDriver
+from guardband_bridge.drivers.mqtt.commander import Commander
+from guardband_bridge.drivers.mqtt.listener import Listener
 from guardband_bridge.drivers.odrive import ODrive as ODriveDriver
-from guardband_bridge.emulators import makes
+from guardband_bridge.emulators import makes, mqtt
 from guardband_bridge.emulators.base import Emulator
 from guardband_bridge.emulators.board import Board
 from guardband_bridge.emulators.modbus import Modbus
 from guardband_bridge.emulators.odrive import ODrive, set_up_for
 from guardband_bridge.emulators.rig import Rig, Wiring
 from guardband_bridge.emulators.tclab import LeonardoTCLab, OldTCLab, TCLab
+from guardband_bridge.settings import Line
 
 Emulate = Callable[[Driver[Any], Rig], Emulator]
 
@@ -25,6 +28,7 @@ _LATE_S = 0.15
 # A USB adapter hands over a reply in pieces.
 _PIECE = 16
 _MAX_QUEUED = 10_000
+_OVERSIZE_BYTES = 100_000
 
 
 def emulator_for(driver: Driver[Any], rig: Rig) -> Emulator:
@@ -37,6 +41,10 @@ def emulator_for(driver: Driver[Any], rig: Rig) -> Emulator:
         return ODrive(wiring, set_up_for(driver))
     if settings.driver == "board":
         return Board(wiring)
+    if isinstance(driver, Listener):
+        return mqtt.Sensor(wiring, driver, rig.scenario.period_s)
+    if isinstance(driver, Commander):
+        return mqtt.Actuator(wiring, driver)
     raise InputError(f'the driver "{settings.driver}" has no emulator')
 
 
@@ -48,8 +56,9 @@ def with_leonardos(driver: Driver[Any], rig: Rig) -> Emulator:
 
 
 class Cable:
-    def __init__(self, emulators: list[Emulator], rig: Rig, byte_s: float, seed: int = 0) -> None:
-        self.emulators, self._rig, self._script, self.byte_s = emulators, rig, rig.script, byte_s
+    def __init__(self, emulators: list[Emulator], rig: Rig, line: Line, seed: int = 0) -> None:
+        self.emulators, self._rig, self._script = emulators, rig, rig.script
+        self.byte_s, self._is_serial = line.byte_s, line.has_baud
         self._random = random.Random(seed)
         self._to_devices: deque[tuple[float, bytes]] = deque(maxlen=_MAX_QUEUED)
         self._to_host: deque[tuple[float, bytes]] = deque(maxlen=_MAX_QUEUED)
@@ -70,16 +79,19 @@ class Cable:
         """From the host."""
         if not self._script.active("silent", now):
             self._queue(self._to_devices, data, now, len(data))
-        if self._script.active("echo", now):
+        if self._is_serial and self._script.active("echo", now):
             self._queue(self._to_host, data, now, _PIECE)
 
-    def receive(self, now: float) -> bytes:
-        """What has reached the host."""
+    def arrived(self, now: float) -> list[bytes]:
+        """The pieces, or on a network the packets, that have reached the host."""
         self.run(now)
-        data = b""
+        pieces = []
         while self._to_host and self._to_host[0][0] <= now:
-            data += self._to_host.popleft()[1]
-        return data
+            pieces.append(self._to_host.popleft()[1])
+        return pieces
+
+    def receive(self, now: float) -> bytes:
+        return b"".join(self.arrived(now))
 
     @property
     def next_event(self) -> float:
@@ -122,15 +134,28 @@ class Cable:
     def _reply(self, data: bytes, now: float) -> None:
         if not data:
             return
+        pieces = [self._on_line(data, now)] if self._is_serial else self._on_network(data, now)
+        if late := self._script.active("late", now):
+            now += _LATE_S if late.value is None else late.value
+        for piece in pieces:
+            self._queue(self._to_host, piece, now, _PIECE if self._is_serial else len(piece))
+
+    def _on_line(self, data: bytes, now: float) -> bytes:
         if self._strikes("corrupt", now):
             damaged = bytearray(data)
             damaged[self._random.randrange(len(data))] ^= 1 << self._random.randrange(8)
             data = bytes(damaged)
         if self._strikes("partial", now):
             data = data[: self._random.randrange(len(data))]
-        if late := self._script.active("late", now):
-            now += _LATE_S if late.value is None else late.value
-        self._queue(self._to_host, data, now, _PIECE)
+        return data
+
+    def _on_network(self, data: bytes, now: float) -> list[bytes]:
+        """A damaged packet fails its checksum, and is lost."""
+        if any(self._strikes(kind, now) for kind in ("corrupt", "partial", "silent")):
+            return []
+        if self._strikes("oversize", now):
+            data = data.ljust(_OVERSIZE_BYTES)
+        return [data] * (1 + self._strikes("repeat", now))
 
     def _strikes(self, kind: str, now: float) -> bool:
         """The fault's value is the share of replies that it hits."""

@@ -13,11 +13,13 @@ EXAMPLES = {
     "tclab-1.01": None,
     "tclab-leonardo": None,
     "modbus": "modbus-heater",
+    "modbus-tcp": "modbus-tcp-heater",
     "omron-e5c": "omron-e5c",
     "watlow-pm": "watlow-pm",
     "delta-vfd": "delta-vfd",
     "odrive": "odrive",
     "board": "board-heater",
+    "mqtt": "mqtt-heater",
 }
 
 

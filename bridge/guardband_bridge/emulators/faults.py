@@ -11,6 +11,8 @@ from guardband.scenario.table import unknown
 # A device cannot tell these two from a sound sensor.
 HIDDEN_KINDS = ("detach", "freeze")
 KINDS = ("late", "corrupt", "partial", "echo", "silent", "reset", "unplug", "sensor", *HIDDEN_KINDS)
+# These strike only where replies come as packets.
+NETWORK_KINDS = ("repeat", "oversize")
 _NUMBER = r"(\d{1,9}(?:\.\d*)?|\.\d+)"
 _FORM = re.compile(rf"(\w+)@{_NUMBER}(?:\+{_NUMBER})?(?:={_NUMBER})?")
 
@@ -36,8 +38,8 @@ class Script:
                 f"--fault: expected KIND@START[+SECONDS][=VALUE], as in late@5+1=0.3; got {text!r}"
             )
         kind, start, lasts, value = match.groups()
-        if kind not in KINDS:
-            raise unknown("--fault", "kind", kind, KINDS)
+        if kind not in (known := KINDS + NETWORK_KINDS):
+            raise unknown("--fault", "kind", kind, known)
         at = origin + float(start)
         end = at + float(lasts) if lasts else math.inf
         self.faults.append(Fault(kind, at, end, float(value) if value else None))

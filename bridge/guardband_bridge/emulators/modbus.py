@@ -1,15 +1,15 @@
-"""A Modbus RTU unit with the registers that a scenario names."""
+"""A Modbus unit with the registers that a scenario names."""
 
 import math
 import struct
 from collections import Counter
 
-from pymodbus.framer.base import FramerRTU
-from pymodbus.pdu import pack_bitstring, unpack_bitstring
-
 from guardband_bridge.drivers.modbus import registers
 from guardband_bridge.drivers.modbus.driver import Modbus as ModbusDriver
 from guardband_bridge.drivers.modbus.registers import BIT_TABLES, Address, Check, Source
+from guardband_bridge.drivers.modbus.rtu import with_crc
+from guardband_bridge.drivers.modbus.tcp import HEADER, with_header
+from guardband_bridge.drivers.modbus.unit import data_bytes, unpack_bits
 from guardband_bridge.emulators.base import Emulator
 from guardband_bridge.emulators.rig import Wiring
 
@@ -67,13 +67,28 @@ class Modbus(Emulator):
         gap_s = now - self._heard_at - len(data) * self._driver.port.line.byte_s
         self._received = (self._received if gap_s < _FRAME_GAP_S else b"") + data
         self._heard_at = now
+        return self._serve_rtu(now) if self._driver.port.line.has_baud else self._serve_tcp(now)
+
+    def _serve_tcp(self, now: float) -> bytes:
+        sent = b""
+        while len(self._received) >= HEADER.size:
+            transaction, _, length = HEADER.unpack_from(self._received)
+            if len(self._received) < (end := HEADER.size + length):
+                break
+            frame, self._received = self._received[HEADER.size : end], self._received[end:]
+            # With room for a CRC, a whole request is as long as one on a serial line.
+            if _request_size(frame + bytes(2)) == length + 2 and frame[0] == self._driver.address:
+                sent += with_header(transaction, frame[:1] + self._answer(frame[1], frame[2:], now))
+        return sent
+
+    def _serve_rtu(self, now: float) -> bytes:
         sent = b""
         while size := _request_size(self._received):
             frame, self._received = self._received[:size], self._received[size:]
-            if frame != _with_crc(frame[:-2]):
+            if frame != with_crc(frame[:-2]):
                 self._received = b""
             elif frame[0] == self._driver.settings.unit:
-                sent += _with_crc(frame[:1] + self._answer(frame[1], frame[2:-2], now))
+                sent += with_crc(frame[:1] + self._answer(frame[1], frame[2:-2], now))
         return sent
 
     def _answer(self, function: int, data: bytes, now: float) -> bytes:
@@ -97,7 +112,8 @@ class Modbus(Emulator):
         self.measure()
         words = [self.memory.get(address, 0) for address in span]
         if table in BIT_TABLES:
-            data = pack_bitstring(list(map(bool, words)))
+            bits = sum(bool(word) << index for index, word in enumerate(words))
+            data = bits.to_bytes(data_bytes(table, count), "little")
         else:
             data = struct.pack(f">{count}H", *words)
         return bytes([len(data)]) + data
@@ -156,10 +172,6 @@ def _sentinel(source: Source, otherwise: float) -> float:
     return (values[0] - numbers.low) % (numbers.high - numbers.low + 1) + numbers.low
 
 
-def _with_crc(payload: bytes) -> bytes:
-    return payload + FramerRTU.compute_CRC(payload).to_bytes(2, "big")
-
-
 def _request_size(data: bytes) -> int:
     """0 until a whole request is there. One of an unknown function is taken to be all there is."""
     if len(data) < 4:
@@ -181,7 +193,7 @@ def _written(function: int, data: bytes) -> tuple[Address, list[int]]:
     if function == 5 and number in (0, 0xFF00):
         return Address("coil", first), [int(number > 0)]
     if function == 15 and 0 < len(body) == (number + 7) // 8:
-        return Address("coil", first), list(map(int, unpack_bitstring(body)[:number]))
+        return Address("coil", first), unpack_bits(body, number)
     if function == 16 and 0 < len(body) == 2 * number:
         return holding(first), list(struct.unpack(f">{number}H", body))
     raise Refused(ILLEGAL_VALUE)

@@ -1,4 +1,4 @@
-"""Emulators in real time, on pseudo-terminals or on a real port."""
+"""Emulators in real time, on pseudo-terminals, a real port or a network."""
 
 import os
 import select
@@ -7,20 +7,42 @@ import tempfile
 import threading
 import time
 import tty
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import Any, Protocol, cast
 
 from guardband.errors import InputError
-from guardband_bridge.assembly import assemble
+from guardband.link.address import parse_address
+from guardband.link.mqtt.broker import Broker
+from guardband_bridge.assembly import assemble, with_ports
+from guardband_bridge.bus import Bus
+from guardband_bridge.drivers.mqtt.client import Client
 from guardband_bridge.emulators.cable import Cable, Emulate, emulator_for
 from guardband_bridge.emulators.faults import Script
+from guardband_bridge.emulators.mosquitto import Mosquitto
 from guardband_bridge.emulators.rig import Rig
+from guardband_bridge.emulators.tcp_server import TcpServer
+from guardband_bridge.emulators.virtual_ports import virtual_port
 from guardband_bridge.errors import PortLost
 from guardband_bridge.safety.interlock import Interlock
+from guardband_bridge.settings import TCP_SCHEMES
 from guardband_bridge.transports.serial_port import SerialPort
 
 _TURN_S = 0.01
+
+
+class Terminal(Protocol):
+    """Where a bridge finds the devices of one port."""
+
+    @property
+    def path(self) -> Path | str: ...
+    @property
+    def cables(self) -> Sequence[Cable]: ...
+    @property
+    def waits_on(self) -> Sequence[Any]: ...
+    def turn(self, now: float) -> None: ...
+    def close(self) -> None: ...
 
 
 class PseudoTerminal:
@@ -55,8 +77,12 @@ class PseudoTerminal:
             self._master, self._host_is_there = None, False
 
     @property
-    def waits_on(self) -> int | None:
-        return self._master if self._host_is_there else None
+    def cables(self) -> list[Cable]:
+        return [self.cable]
+
+    @property
+    def waits_on(self) -> list[int]:
+        return [self._master] if self._master is not None and self._host_is_there else []
 
     def turn(self, now: float) -> None:
         if self.cable.unplugged(now):
@@ -93,7 +119,7 @@ class RealTerminal:
             port.open()
         except PortLost as error:
             raise InputError(str(error)) from None
-        self.waits_on = port.fileno()
+        self.cables, self.waits_on = [cable], [port.fileno()]
 
     def close(self) -> None:
         self._port.close()
@@ -109,9 +135,6 @@ class RealTerminal:
             raise InputError(str(error)) from None
 
 
-Terminal = PseudoTerminal | RealTerminal
-
-
 def plug_in(
     stack: ExitStack,
     rig: Rig,
@@ -123,24 +146,44 @@ def plug_in(
     emulate: Emulate = emulator_for,
 ) -> dict[str, Terminal]:
     """A terminal for each port of the rig's scenario, by the name that the scenario gives it."""
-    buses = assemble(rig.scenario, SerialPort, Interlock())
-    if (link and real_port) or ((link or real_port) and len(buses) > 1):
+    stated = list(dict.fromkeys(str(table.get("port")) for table in rig.scenario.device))
+    if (link and real_port) or ((link or real_port) and len(stated) > 1):
         raise InputError(
             "expected --link or --port, not both, and only for a scenario with one port"
         )
+    scenario = with_ports(rig.scenario, [real_port] if real_port and stated else [])
+    ports: dict[str, list[tuple[Bus, Cable]]] = {}
+    for bus in assemble(scenario, virtual_port, Interlock()):
+        emulators = [emulate(device.driver, rig) for device in bus.devices]
+        cable = Cable(emulators, rig, bus.port.line, seed)
+        ports.setdefault(stated[0] if real_port else bus.port.line.port, []).append((bus, cable))
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="guardband-")))
     terminals: dict[str, Terminal] = {}
-    for index, bus in enumerate(buses):
-        line = bus.port.line
-        emulators = [emulate(device.driver, rig) for device in bus.devices]
-        cable = Cable(emulators, rig, line.byte_s, seed)
-        terminals[line.port] = (
-            RealTerminal(cable, SerialPort(replace(line, port=real_port)))
-            if real_port
-            else PseudoTerminal(cable, link or folder / f"tty{index}", reset_on_open=reset_on_open)
-        )
-        stack.callback(terminals[line.port].close)
+    for index, (name, buses) in enumerate(ports.items()):
+        line, cable = buses[0][0].port.line, buses[0][1]
+        if line.scheme and link:
+            raise InputError("--link: expected a device on a serial port; for this one use --port")
+        if line.has_broker:
+            terminals[name] = _on_broker(buses, None if real_port else Mosquitto(folder))
+        elif line.scheme:
+            url = real_port or f"{line.scheme}://127.0.0.1:0"
+            terminals[name] = TcpServer(cable, parse_address(url, TCP_SCHEMES, "--port"))
+        elif real_port:
+            terminals[name] = RealTerminal(cable, SerialPort(line))
+        else:
+            path = link or folder / f"tty{index}"
+            terminals[name] = PseudoTerminal(cable, path, reset_on_open=reset_on_open)
+        stack.callback(terminals[name].close)
     return terminals
+
+
+def _on_broker(buses: list[tuple[Bus, Cable]], own: Mosquitto | None) -> Terminal:
+    devices = [(cast(Client, bus.devices[0].driver), cable) for bus, cable in buses]
+    keys = devices[0][0].settings
+    broker = Broker(own.url if own else keys.port, "--port", keys.password_file, keys.ca_file)
+    from guardband_bridge.emulators.mqtt_clients import MqttClients  # needs paho
+
+    return MqttClients(devices, broker, own)
 
 
 def take_faults_from_stdin(script: Script) -> None:
@@ -162,6 +205,6 @@ def serve(terminals: list[Terminal], stop: threading.Event, until: float = float
     while not stop.is_set() and (now := time.monotonic()) < until:
         for terminal in terminals:
             terminal.turn(now)
-        wake_at = min(now + _TURN_S, *(terminal.cable.next_event for terminal in terminals))
-        open_ends = [each.waits_on for each in terminals if each.waits_on is not None]
+        wake_at = min(now + _TURN_S, *(c.next_event for each in terminals for c in each.cables))
+        open_ends = [end for each in terminals for end in each.waits_on]
         select.select(open_ends, [], [], max(0.0, wake_at - time.monotonic()))

@@ -15,7 +15,7 @@ from functools import partial
 from guardband.scenario import Scenario, scenario_from_dict, scenario_to_dict
 from guardband_bridge.assembly import assemble
 from guardband_bridge.safety.interlock import Interlock
-from guardband_bridge.transports.serial_port import SerialPort
+from guardband_bridge.transports import real_port
 from guardband_bridge.workers import left_unsafe, secure_all
 
 _DRIVING, _SAFE = b"!", b"."
@@ -76,7 +76,7 @@ def _guard() -> None:
     if not line.endswith(b"\n"):
         return
     scenario = scenario_from_dict(json.loads(line))
-    assemble(scenario, SerialPort, Interlock())  # imports the drivers before they are needed
+    assemble(scenario, real_port, Interlock())  # imports the drivers before they are needed
     with suppress(OSError):
         os.write(1, _SAFE)
     _watch(scenario, sys.stdin.fileno())
@@ -100,7 +100,7 @@ def _rescue(scenario: Scenario, fate: str, *, lock: bool) -> bool:
 
     A frozen bridge still holds the ports' locks; after a dead one, a new bridge may.
     """
-    buses = assemble(scenario, partial(SerialPort, lock=lock), Interlock())
+    buses = assemble(scenario, partial(real_port, lock=lock), Interlock())
     secure_all(buses, _PATIENCE_S)
     unsafe = left_unsafe(buses)
     outcome = "; ".join(unsafe) or "the safe input is written"

@@ -18,6 +18,8 @@ def too_slow(bus: Bus, scenario: Scenario, measured_read_s: float | None = None)
     write_s = slowdown * sum(each.write_s for each in traffic)
     stop_s = slowdown * sum(each.stop_s for each in traffic)
     line, cause = bus.port.line, next((each.cause for each in traffic if each.cause), None)
+    if not line.has_baud:
+        cause = "its replies take long to come"
     where = f"{line.port} is too slow" + (f", as {cause}" if cause else f" at {line.baud} baud")
     remedies = "" if cause else "raise the baud rate, move devices to another port, or "
     if (cycle_s := read_s + write_s) > scenario.period_s:
@@ -30,8 +32,8 @@ def too_slow(bus: Bus, scenario: Scenario, measured_read_s: float | None = None)
     if stop_s > budget_s:
         return (
             f"{where}: stopping every device takes {stop_s * 1e3:.0f} ms, and "
-            f"{budget_s * 1e3:.0f} ms are left after link.hold_s; raise the baud rate, or move "
-            "devices to another port"
+            f"{budget_s * 1e3:.0f} ms are left after link.hold_s; "
+            f"{'raise the baud rate, or ' * line.has_baud}move devices to another port"
         )
     return None
 

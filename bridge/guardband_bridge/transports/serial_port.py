@@ -4,7 +4,6 @@ import errno
 import os
 import select
 import termios
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -12,7 +11,7 @@ import serial
 
 from guardband_bridge.errors import PortBusy, PortLost
 from guardband_bridge.settings import Line
-from guardband_bridge.transports.port import Port
+from guardband_bridge.transports.stream import Stream
 
 _WRITE_TIMEOUT_S = 0.2
 _OPEN_HINTS = {
@@ -21,7 +20,7 @@ _OPEN_HINTS = {
 }
 
 
-class SerialPort(Port):
+class SerialPort(Stream):
     def __init__(self, line: Line, *, lock: bool = True) -> None:
         super().__init__(line)
         # Nothing is set once it is open, since each of pyserial's setters reconfigures the port.
@@ -33,16 +32,10 @@ class SerialPort(Port):
             exclusive=lock or None,
         )
 
-    def now(self) -> float:
-        return time.monotonic()
-
-    def pause(self, seconds: float) -> None:
-        time.sleep(seconds)
-
     def fileno(self) -> int:
         return self._serial.fileno()
 
-    def open(self) -> None:
+    def _connect(self) -> None:
         path = self.line.port
         # A pseudo-terminal has no parity, and can refuse to be told so.
         is_pty = os.path.realpath(path).startswith("/dev/pts/")
@@ -55,8 +48,6 @@ class SerialPort(Port):
                 raise PortBusy(f"{path}: in use by another program") from None
             hint = _OPEN_HINTS.get(error.args[0], f"not usable as a serial port ({error.args[-1]})")
             raise PortLost(f"{path}: {hint}") from None
-        self._received.clear()
-        self.is_open = True
 
     def close(self) -> None:
         if self.is_open:

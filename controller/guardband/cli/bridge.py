@@ -49,7 +49,7 @@ def command(
     cpu: CpuOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Connect real devices on serial ports. It starts disarmed: see `guardband run --arm`."""
+    """Connect real devices by cable or network. It starts disarmed: see `guardband run --arm`."""
     if not emulate and (fast or faults or truth):
         raise InputError("--fast, --fault and --truth need --emulate")
     if safe and (check or emulate):
@@ -63,7 +63,7 @@ def command(
         from guardband_bridge.assembly import with_ports
         from guardband_bridge.plant import DevicePlant
         from guardband_bridge.safety.timing import require_speed
-        from guardband_bridge.service import SerialPlant
+        from guardband_bridge.service import RealPlant
         from guardband_bridge.workers import left_unsafe, secure_all
 
         loaded = with_ports(load_scenario(scenario_path(scenario)), port or [])
@@ -74,7 +74,7 @@ def command(
 
             plant = Bench(loaded, build_rig(stack, loaded, seed, faults or [], truth), seed)
         else:
-            plant = SerialPlant(loaded, say)
+            plant = RealPlant(loaded, say)
         if check:
             return _check(plant.buses, loaded, stop, as_json)
         if safe:
@@ -105,10 +105,8 @@ def command(
 def _check(buses: "list[Bus]", scenario: "Scenario", stop: threading.Event, as_json: bool) -> None:
     from guardband.link.process import printable
     from guardband_bridge.check import check
-    from guardband_bridge.service import opened
 
-    with opened(buses, stop):
-        report = check(buses, scenario, stop)
+    report = check(buses, scenario, stop)
     if as_json:
         print_json(report)
     else:

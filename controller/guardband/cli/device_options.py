@@ -18,7 +18,7 @@ FaultOption = Annotated[
         "--fault",
         metavar="KIND@START[+S][=VALUE]",
         help="A scripted fault: late, corrupt, partial, echo, silent, reset, unplug, sensor, "
-        "detach or freeze. May be repeated.",
+        "detach or freeze; on a network also repeat or oversize. May be repeated.",
     ),
 ]
 TruthOption = Annotated[

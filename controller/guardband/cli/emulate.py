@@ -20,8 +20,8 @@ def command(
         str,
         typer.Argument(
             metavar="DEVICE",
-            help="tclab, tclab-1.01, tclab-leonardo, modbus, omron-e5c, watlow-pm, delta-vfd, "
-            "odrive or board; or a scenario, for all of its devices.",
+            help="tclab, tclab-1.01, tclab-leonardo, modbus, modbus-tcp, omron-e5c, watlow-pm, "
+            "delta-vfd, odrive, board or mqtt; or a scenario, for all of its devices.",
         ),
     ],
     scenario: Annotated[
@@ -31,7 +31,7 @@ def command(
         Path | None, typer.Option(metavar="PATH", help="Give the pseudo-terminal this name.")
     ] = None,
     port: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Serve on this real port instead.")
+        str | None, typer.Option(help="Serve on this real port, address or broker instead.")
     ] = None,
     reset_on_open: Annotated[
         bool, typer.Option("--reset-on-open", help="As an Uno: restart when the port is opened.")

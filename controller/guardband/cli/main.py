@@ -28,13 +28,13 @@ COMMANDS = {
     "Run": {
         "run": "Run the controller daemon.",
         "sim": "Run a simulated plant.",
-        "bridge": "Connect real devices on serial ports.",
+        "bridge": "Connect real devices on serial ports or a network.",
         "ctl": "Send an operator command to a running daemon.",
         "watch": "Serve a live page and Prometheus metrics.",
         "keys": "Make the keys for a link between two hosts.",
     },
     "Test with devices": {
-        "emulate": "Serve an emulated device on a pseudo-terminal.",
+        "emulate": "Serve an emulated device on a pseudo-terminal or on loopback.",
         "hil": "Run daemon, bridge and emulators together, and pass or fail.",
     },
     "Read logs": {

@@ -1,5 +1,6 @@
 """The tables that a plant side reads."""
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
@@ -11,6 +12,10 @@ if TYPE_CHECKING:
     from guardband.scenario.schema import Scenario
 
 MAX_DEVICES = 100
+_NO_PASSWORD = (
+    "a password here would reach logs and reports; "
+    "put it in a password file, or in GUARDBAND_MQTT_PASSWORD"
+)
 
 # Each driver has keys of its own, and checks them with `convert`.
 Device = dict[str, Any]
@@ -41,11 +46,20 @@ def check_hardware(scenario: "Scenario") -> None:
         _check_trip(f"trip.{name}", name, trip, scenario)
     if len(scenario.device) > MAX_DEVICES:
         raise InputError(f"device: expected at most {MAX_DEVICES}, got {len(scenario.device)}")
+    for index, device in enumerate(scenario.device):
+        refuse_password(f"device[{index}].port", str(device.get("port")))
+        if "password" in device:
+            raise InputError(f"device[{index}].password: {_NO_PASSWORD}")
     if not scenario.device:
         return
     for name in scenario.model.inputs:
         if name not in scenario.input or scenario.input[name].safe is None:
             raise InputError(f"input.{name}.safe: missing; hardware needs a stated safe input")
+
+
+def refuse_password(key: str, url: str) -> None:
+    if re.search(r"^(\w[\w+]*://)?+[^:]*:.*@", url, re.DOTALL) and not url.startswith("/"):
+        raise InputError(f"{key}: {_NO_PASSWORD}")
 
 
 def _check_trip(key: str, name: str, trip: Trip, scenario: "Scenario") -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from guardband_bridge.drivers.base import Driver, Safety, Traffic, Values
+from guardband_bridge.drivers.base import Safety, StreamDriver, Traffic, Values
 from guardband_bridge.drivers.board import frames
 from guardband_bridge.drivers.board.frames import (
     ANALOG_TOP,
@@ -40,7 +40,7 @@ class BoardSettings(Settings, frozen=True, kw_only=True):
     read: Mapping[str, BoardSignal] = msgspec.field(default_factory=dict)
 
 
-class Board(Driver[BoardSettings]):
+class Board(StreamDriver[BoardSettings]):
     settings_type = BoardSettings
     has_watchdog = True
 

@@ -1,30 +1,36 @@
-"""Thermostats, drives and relay boards that speak Modbus RTU."""
+"""Thermostats, drives and relay boards that speak Modbus."""
 
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any
 
 from guardband.errors import InputError
-from guardband_bridge.drivers.base import Driver, Safety, Traffic, Values
+from guardband_bridge.drivers.base import Safety, StreamDriver, Traffic, Values
 from guardband_bridge.drivers.modbus import registers
 from guardband_bridge.drivers.modbus.registers import Address, Check, ModbusSettings, Target, Write
-from guardband_bridge.drivers.modbus.unit import NoSuchAddress, Unit, data_bytes, exchange_s
+from guardband_bridge.drivers.modbus.rtu import RtuUnit
+from guardband_bridge.drivers.modbus.tcp import TcpUnit
+from guardband_bridge.drivers.modbus.unit import NoSuchAddress, data_bytes, exchange_s
 from guardband_bridge.drivers.modbus.wear import Wear
 from guardband_bridge.errors import DeviceFault, LineError, Mismatch, Silence
-from guardband_bridge.settings import Output, Range, Signal
+from guardband_bridge.settings import TCP_SCHEMES, Output, Range, Signal
 from guardband_bridge.transports.port import Port
 
 _MAX_BLOCK = 100
+_SERIAL_UNITS = range(1, 248)
 
 
-class Modbus(Driver[ModbusSettings]):
+class Modbus(StreamDriver[ModbusSettings]):
     settings_type = ModbusSettings
+    schemes = ("", *TCP_SCHEMES)
 
     def __init__(self, settings: ModbusSettings, port: Port, safety: Safety) -> None:
         super().__init__(settings, port, safety)
         self._addresses = self._locate_all()
         self._check_overlap()
-        self._unit = Unit(port, settings)
+        if port.line.has_baud and settings.unit not in _SERIAL_UNITS:
+            raise InputError(f"unit: expected 1 to 247 on a serial line, got {settings.unit}")
+        self._unit = (RtuUnit if port.line.has_baud else TcpUnit)(self.port, settings)
         self._blocks = self._plan_reads([*settings.read.values(), *settings.status])
         self._written: dict[str, list[int]] = {}
         self._wear = {

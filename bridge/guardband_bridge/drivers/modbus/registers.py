@@ -96,7 +96,7 @@ class ModbusSettings(Settings, frozen=True, kw_only=True):
     parity: Literal["N", "E", "O"] = "E"
     gap_s: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     clear_wait_s: Seconds = 0.0
-    unit: Annotated[int, msgspec.Meta(ge=1, le=247)] = 1
+    unit: Annotated[int, msgspec.Meta(ge=0, le=255)] = 1
     profile: str | None = None
     first_register: Literal[0, 1, 40001, 400001] = 0
     max_gap: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0

@@ -1,34 +1,27 @@
-"""Exchanges with one Modbus unit. pymodbus builds and reads the frames.
+"""Requests to one Modbus unit, whatever frames them.
 
-Its serial client is not used: it takes a late reply for the next request's answer, must be told
-beforehand about an echo, and cannot be interrupted for the safe input.
+pymodbus's clients are not used: they take a late reply on a serial line for the next request's
+answer, must be told beforehand about an echo, and cannot be interrupted for the safe input.
 """
 
+import struct
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-
-from pymodbus.framer.base import FramerRTU
-from pymodbus.pdu import ModbusPdu
-from pymodbus.pdu import data_message as messages
 
 from guardband_bridge.drivers.modbus.registers import BIT_TABLES, Address, ModbusSettings
 from guardband_bridge.errors import DeviceFault, LineError, Silence
-from guardband_bridge.transports.port import Port
+from guardband_bridge.transports.stream import Stream
 
-_QUIET_S = 0.1
-_EXCEPTION_BYTES, _WRITE_REPLY_BYTES = 5, 8
-_READS: dict[str, type[ModbusPdu]] = {
-    "coil": messages.PDUreadCoils,
-    "discrete_input": messages.PDUreadDiscreteInputs,
-    "register": messages.PDUreadHoldingRegisters,
-    "input_register": messages.PDUreadInputRegisters,
-}
+_READS = {"coil": 1, "discrete_input": 2, "register": 3, "input_register": 4}
+# A write's reply repeats this much of it: the function, the address, and the value or the count.
+_CONFIRMED_BYTES = 5
 _EXCEPTIONS = {
     1: "illegal function",
     2: "illegal address; does the manual count registers from 0, 1 or 400001?",
     3: "illegal value",
     4: "device failure; are writes allowed?",
 }
-_FRAMER = FramerRTU(False, None)
+_GATEWAY_EXCEPTIONS = (10, 11)
 
 
 class NoSuchAddress(DeviceFault):
@@ -37,7 +30,8 @@ class NoSuchAddress(DeviceFault):
 
 def gap_s(settings: ModbusSettings) -> float:
     """The silence that ends a frame."""
-    return max(3.5 * settings.line.byte_s, 0.00175, settings.gap_s)
+    line = settings.line
+    return max(3.5 * line.byte_s, 0.00175, settings.gap_s) if line.has_baud else settings.gap_s
 
 
 def exchange_s(settings: ModbusSettings, byte_count: int) -> float:
@@ -48,93 +42,60 @@ def data_bytes(table: str, count: int) -> int:
     return (count + 7) // 8 if table in BIT_TABLES else 2 * count
 
 
-class Unit:
-    def __init__(self, port: Port, settings: ModbusSettings) -> None:
-        self._port, self._settings, self._id = port, settings, settings.unit
+def unpack_bits(data: bytes, count: int) -> list[int]:
+    return [data[index // 8] >> index % 8 & 1 for index in range(count)]
+
+
+class Unit(ABC):
+    def __init__(self, port: Stream, settings: ModbusSettings) -> None:
+        self._port, self._settings = port, settings
         # A device that fell silent may have restarted.
         self.was_silent = True
-        # A read whose reply may yet come, and when it was last sent.
-        self._unanswered: tuple[Address, int, float] | None = None
-        self._quiet_until = 0.0
 
     def read(self, address: Address, count: int) -> list[int]:
-        """A reply does not say what it answers, so none may be left over from an earlier read."""
-        port = self._port
-        port.wait_quiet(self._quiet_until - port.now())
-        if self._unanswered:
-            old_address, old_count, sent_at = self._unanswered
-            self._read(old_address, old_count)
-            port.outwait(sent_at)
-            self._unanswered = None
-        return self._read(address, count)
+        size = data_bytes(address.table, count)
+        request = struct.pack(">BHH", _READS[address.table], address.number, count)
+        reply = self._ask(request, 2 + size, address)
+        if reply[1] != size:
+            raise LineError(f"the reply does not fit {address}")
+        if address.table in BIT_TABLES:
+            return unpack_bits(reply[2:], count)
+        return list(struct.unpack(f">{count}H", reply[2:]))
 
     def write(self, address: Address, words: Sequence[int]) -> None:
-        """Needs no quiet period, since the reply repeats the address."""
-        unit, number = self._id, address.number
-        request: ModbusPdu
+        number, count = address.number, len(words)
         if address.table == "coil":
-            request = messages.PDUwriteSingleCoil(True, unit, address=number, bits=[bool(words[0])])
-        elif len(words) == 1 and not self._settings.always_function_16:
-            request = messages.PDUwriteSingleRegister(True, unit, address=number, registers=words)
+            request = struct.pack(">BHH", 5, number, 0xFF00 if words[0] else 0)
+        elif count == 1 and not self._settings.always_function_16:
+            request = struct.pack(">BHH", 6, number, words[0])
         else:
-            request = messages.PDUwriteMultipleRegisters(
-                True, unit, address=number, registers=words
-            )
-        frame = _FRAMER.buildFrame(request)
-        if self._exchange(frame, _WRITE_REPLY_BYTES, address) != frame[:6]:
+            request = struct.pack(f">BHHB{count}H", 16, number, count, 2 * count, *words)
+        if self._ask(request, _CONFIRMED_BYTES, address) != request[:_CONFIRMED_BYTES]:
             raise LineError(f"the reply does not confirm the write to {address}")
 
-    def _read(self, address: Address, count: int) -> list[int]:
-        kind, size = _READS[address.table], data_bytes(address.table, count)
-        request = kind(True, self._id, address=address.number, count=count)  # type: ignore[call-arg]
-        sent_at = self._port.now()
+    def _ask(self, request: bytes, reply_bytes: int, address: Address) -> bytes:
+        self._port.pause(gap_s(self._settings))
         try:
-            payload = self._exchange(_FRAMER.buildFrame(request), 5 + size, address)
-        except LineError as error:
-            self._quiet_until = self._port.now() + _QUIET_S
-            if isinstance(error, Silence):
-                self._unanswered = (address, count, sent_at)
-            raise
-        reply = kind(False, self._id)
-        if payload[2] != size or reply.from_bytes(payload):
-            raise LineError(f"the reply does not fit {address}")
-        values = reply.bits if address.table in BIT_TABLES else reply.registers
-        return list(map(int, values[:count]))
-
-    def _exchange(self, frame: bytes, reply_bytes: int, address: Address) -> bytes:
-        """The reply without its CRC."""
-        port = self._port
-        port.pause(gap_s(self._settings))
-        port.discard()
-        port.send(frame)
-        wire_s = exchange_s(self._settings, len(frame) + reply_bytes)
-        deadline = port.now() + wire_s + self._settings.timeout_s
-        try:
-            self._skip_echo(frame, deadline)
-            unit, function = port.peek(2, deadline)
-            reply = port.take(_EXCEPTION_BYTES if function & 0x80 else reply_bytes, deadline)
-        except Silence as error:
+            unit, reply = self._exchange(request, reply_bytes, address)
+            if (unit, reply[0] & 0x7F) != (self._settings.unit, request[0]):
+                raise LineError(f"a reply to another request came for {address}")
+            if reply[0] & 0x80:
+                raise _exception(reply[1], address)
+        except Silence:
             self.was_silent = True
-            raise Silence(
-                f"{error} for {address} at {port.line}; check unit, baud and parity"
-            ) from None
-        if not FramerRTU.check_CRC(reply[:-2], int.from_bytes(reply[-2:], "big")):
-            raise LineError(f"a damaged reply for {address}")
-        if (unit, function & 0x7F) != (self._id, frame[1]):
-            raise LineError(f"a reply to another request came for {address}")
-        if function & 0x80:
-            code = reply[2]
-            # The other codes say "busy" or "try again".
-            kind = NoSuchAddress if code == 2 else DeviceFault if code in _EXCEPTIONS else LineError
-            raise kind(f"exception {code} for {address}: {_EXCEPTIONS.get(code, 'busy')}")
-        return reply[:-2]
+            raise
+        if len(reply) != reply_bytes:
+            raise LineError(f"the reply does not fit {address}")
+        return reply
 
-    def _skip_echo(self, frame: bytes, deadline: float) -> None:
-        """A single write's reply equals its request, so only other requests reveal an echo."""
-        port = self._port
-        sizes = range(1, len(frame) + 1)
-        repeated = all(port.peek(size, deadline) == frame[:size] for size in sizes)
-        if frame[1] not in (5, 6):
-            port.echoes = repeated
-        if repeated and port.echoes:
-            port.take(len(frame), deadline)
+    @abstractmethod
+    def _exchange(self, request: bytes, reply_bytes: int, address: Address) -> tuple[int, bytes]:
+        """The unit that answered, and its reply of two bytes or more, out of its frame."""
+
+
+def _exception(code: int, address: Address) -> LineError | DeviceFault:
+    if code in _GATEWAY_EXCEPTIONS:
+        return Silence(f"exception {code} for {address}: the gateway cannot reach the unit")
+    # The other codes say "busy" or "try again".
+    kind = NoSuchAddress if code == 2 else DeviceFault if code in _EXCEPTIONS else LineError
+    return kind(f"exception {code} for {address}: {_EXCEPTIONS.get(code, 'busy')}")
