@@ -27,7 +27,7 @@ def publish(port, topic, payload, *options):
     subprocess.run(command, input=payload.encode(), check=True, timeout=30)
 
 
-def retained(port, topic="#"):
+def retained(port, topic):
     """A message of our own ends the list, as the broker sends it after the others."""
     publish(port, "end", "end", "-r")
     command = client("sub", port, "-t", topic, "-t", "end", "-F", "%r %t %p")

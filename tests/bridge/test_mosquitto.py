@@ -1,5 +1,6 @@
 """The MQTT driver against a real broker."""
 
+import gc
 import signal
 import subprocess
 import time
@@ -79,6 +80,19 @@ def test_a_command_lost_on_a_half_open_connection_is_not_sent_again(broker):
         switch.stop()
         broker.publish("set", "end")
         assert set(iter(heard, "end")) == {"0"}
+
+
+def test_reconnecting_leaves_no_descriptor_for_the_garbage_collector(broker):
+    with connected(heater(broker.url)) as (switch, _):
+        port, before = switch.driver.port, psutil.Process().num_fds()
+        gc.disable()
+        try:
+            for _ in range(20):
+                port.close()
+                port.open()
+            assert psutil.Process().num_fds() < before + 10
+        finally:
+            gc.enable()
 
 
 def test_the_broker_sends_the_safe_input_when_bridge_and_guardian_die_together(tmp_path):

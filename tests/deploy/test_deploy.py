@@ -20,7 +20,7 @@ def tool(name, *arguments):
 
 
 def test_systemd_accepts_the_units_without_a_warning():
-    assert len(UNITS) == 4
+    assert len(UNITS) == 5
     result = tool("systemd-analyze", "verify", "--recursive-errors=no", *UNITS)
     assert "guardband" not in result.stderr
 

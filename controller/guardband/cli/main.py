@@ -31,6 +31,7 @@ COMMANDS = {
         "bridge": "Connect real devices on serial ports or a network.",
         "ctl": "Send an operator command to a running daemon.",
         "watch": "Serve a live page and Prometheus metrics.",
+        "mqtt": "Show a running daemon in Home Assistant.",
         "keys": "Make the keys for a link between two hosts.",
     },
     "Test with devices": {

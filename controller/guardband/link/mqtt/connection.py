@@ -7,7 +7,6 @@ import math
 import socket
 import ssl
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -19,7 +18,7 @@ from guardband.link.address import drop_unsent_on_close, send_now_or_never, why_
 from guardband.link.mqtt.broker import PASSWORD_VARIABLE, Broker, BrokerLost
 from guardband.link.mqtt.messages import MAX_PAYLOAD_BYTES, Message
 
-_MOST_WAITING = 256
+_MOST_AT_ONCE = 256
 
 
 class Connection:
@@ -34,7 +33,7 @@ class Connection:
         patience_s: float,
     ) -> None:
         self._broker, self._refusal = broker, ""
-        self._inbox = deque[Message](maxlen=_MOST_WAITING)
+        self._inbox = list[Message]()
         # Requests that the broker has yet to answer.
         self.unanswered = 0
         client = self._client = Client(
@@ -89,10 +88,13 @@ class Connection:
         self._client.unsubscribe("guardband/ping")
 
     def receive(self, timeout_s: float) -> list[Message]:
-        """Waits for one packet, which may not be a message."""
+        """Waits for one packet, which may not be a message, and takes the messages behind it."""
         self._turn(timeout_s)
-        messages = list(self._inbox)
-        self._inbox.clear()
+        taken = 0
+        while taken < len(self._inbox) < _MOST_AT_ONCE:
+            taken = len(self._inbox)
+            self._turn(0)
+        messages, self._inbox = self._inbox, []
         return messages
 
     def close(self, *, send_will: bool) -> None:
@@ -101,6 +103,9 @@ class Connection:
                 drop_unsent_on_close(connected, False)  # the goodbye must get there
                 self._client.disconnect()
             connected.close()
+        # paho closes its own pair of sockets only as it is freed, which a cycle would put off.
+        client = self._client
+        client.on_connect = client.on_message = client.on_subscribe = client.on_unsubscribe = None
 
     def _turn(self, timeout_s: float) -> None:
         if self._client.loop(timeout_s) or self._refusal:

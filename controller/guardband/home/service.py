@@ -1,0 +1,113 @@
+"""Between a daemon's telemetry and a broker. The daemon never waits for either."""
+
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from guardband.errors import InputError
+from guardband.home.assistant import Assistant
+from guardband.home.entities import Ranges
+from guardband.link.mqtt.broker import Broker, BrokerLost
+from guardband.link.mqtt.connection import Connection
+from guardband.link.mqtt.messages import Message
+from guardband.link.operator import Declined
+from guardband.link.process import Say
+from guardband.link.telemetry import Subscriber
+from guardband.replay.live import Live
+from guardband.scenario import scenario_from_dict
+from guardband.wire.orders import Order
+
+_PATIENCE_S = 10.0
+_TURN_S = 0.05
+# Home Assistant stores every change, and the daemon saves every order.
+_UPDATE_S = 1.0
+
+
+@dataclass(frozen=True)
+class Options:
+    prefix: str
+    allowed: Ranges
+
+
+class Service:
+    def __init__(
+        self, broker: Broker, options: Options, send: Callable[[Order, str], object], say: Say
+    ) -> None:
+        """`send` gives an order to the daemon of that name."""
+        self._broker, self._options, self._send, self._say = broker, options, send, say
+        self._live, self._id = Live(_UPDATE_S), f"guardband{secrets.token_hex(7)}"
+        self._assistant: Assistant | None = None
+        self._connection: Connection | None = None
+        self._run = self._daemon = self._said = ""
+        self._retained: dict[str, bytes] = {}
+        # The newest message of each topic.
+        self._waiting: dict[str, Message] = {}
+        self._update_at = -math.inf
+        try:
+            Connection(broker, self._id, [], None, _PATIENCE_S).close(send_will=False)
+        except BrokerLost as error:
+            raise InputError(str(error)) from None
+
+    def run(self, subscriber: Subscriber, stop: threading.Event, tend: Callable[[], None]) -> None:
+        try:
+            while not stop.is_set():
+                self.turn(subscriber.receive(_TURN_S), time.monotonic())
+                tend()
+        finally:
+            self.hang_up()
+
+    def turn(self, telemetry: bytes | None, now: float) -> None:
+        if telemetry:
+            self._hear(telemetry, now)
+        try:
+            if self._connection:
+                self._waiting |= {each.topic: each for each in self._connection.receive(0)}
+            if self._assistant and now >= self._update_at:
+                self._update_at = now + _UPDATE_S
+                self._update(self._assistant, now)
+        except BrokerLost as error:
+            self.hang_up()
+            self._report(str(error))
+
+    def hang_up(self) -> None:
+        if self._connection:
+            self._connection.close(send_will=True)
+        self._connection, self._retained, self._waiting = None, {}, {}
+
+    def _hear(self, telemetry: bytes, now: float) -> None:
+        live, options, before = self._live, self._options, self._live.step
+        live.hear(telemetry)
+        if (pulse := live.pulse) and pulse.run != self._run:
+            self.hang_up()
+            self._run, self._daemon, before = pulse.run, pulse.state.name, None
+            scenario = scenario_from_dict(pulse.scenario)
+            self._assistant = Assistant(self._daemon, scenario, options.prefix, options.allowed)
+        if self._assistant and live.step and live.step is not before:
+            self._assistant.note(live.step, now)
+
+    def _update(self, assistant: Assistant, now: float) -> None:
+        if self._connection is None:
+            topics = list(assistant.commands)
+            self._connection = Connection(
+                self._broker, self._id, topics, assistant.will, _PATIENCE_S
+            )
+            self._report(f"showing {self._daemon} on {self._broker.url}")
+        while self._waiting:
+            _, message = self._waiting.popitem()
+            try:
+                self._send(assistant.order(message), self._daemon)
+            except (InputError, Declined) as error:
+                self._say(f"{message.topic}: refused: {error}")
+        state = self._live.pulse.state if self._live.pulse and self._live.up else None
+        for topic, payload in assistant.view(state, now).items():
+            if self._retained.get(topic) != payload:
+                self._retained[topic] = payload
+                self._connection.publish(Message(topic, payload, retained=True))
+
+    def _report(self, news: str) -> None:
+        if news != self._said:
+            self._said = news
+            self._say(news)
