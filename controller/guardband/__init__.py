@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from guardband.control.decision import Branch, Decision, Event, EventKind
     from guardband.controller import Controller
     from guardband.errors import InputError
+    from guardband.link.proposals import propose
     from guardband.policy.learning.files import to_policy, write_policy
     from guardband.policy.learning.learn import learn, learn_from_data, learn_from_simulator
     from guardband.policy.learning.thermostat import learn_thermostat
@@ -36,6 +37,7 @@ __all__ = [
     "learn_thermostat",
     "load_log",
     "load_scenario",
+    "propose",
     "to_policy",
     "verify_scenario",
     "write_policy",
@@ -60,6 +62,7 @@ _HOMES = {
     "learn_thermostat": "policy.learning.thermostat",
     "load_log": "runlog.arrays",
     "load_scenario": "scenario",
+    "propose": "link.proposals",
     "to_policy": "policy.learning.files",
     "verify_scenario": "verify",
     "write_policy": "policy.learning.files",

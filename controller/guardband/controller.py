@@ -13,7 +13,7 @@ from guardband.control.decision import Branch, Decision, Event, EventKind
 from guardband.control.events import Reporter
 from guardband.control.observation import Observation
 from guardband.control.saved import restored, resumed
-from guardband.control.signals.timeline import forecast_of
+from guardband.control.signals.notices import Standing
 from guardband.control.state import to_plain
 from guardband.control.step import Stepper
 from guardband.design.aim import Aim, aim, notices
@@ -25,12 +25,13 @@ from guardband.design.tuning import Tuning
 from guardband.errors import InputError
 from guardband.model import Array, Counts, Flags
 from guardband.model.problem import Goal
+from guardband.runlog.records import Told
 from guardband.scenario import Scenario, load_scenario, with_limit, with_setpoint
 from guardband.scenario.compile import compile_goal, compile_model, compile_task
 from guardband.scenario.from_arrays import scenario_from_arrays, scenario_from_system
-from guardband.scenario.sources import checked_points
 from guardband.scenario.table import convert, unknown
 from guardband.tables.profiles import with_files_read
+from guardband.telling import take_forecast, take_order, take_time
 
 _LIMIT_KEYS = ("min", "max", "risk")
 
@@ -41,15 +42,21 @@ class Batch:
     def __init__(self, stepper: Stepper, runs: int) -> None:
         self._stepper, self.state = stepper, stepper.first(runs)
         self.infeasible: Flags = np.zeros(runs, bool)
+        # Of the last step: [run or 1, signal], with the time last.
+        self.signals: Array = np.zeros((1, len(stepper.design.task.signals) + 1))
+        self.state.future.epoch_s, self.state.future.recipe = 0.0, "running"
 
     def step(self, y: Array, proposed: Array | None = None) -> Array:
         """Measurements [run, output] in, commands [run, input] out."""
-        y, shape = np.asarray(y, float), self.state.sensing.silent.shape
+        y, stated = np.asarray(y, float), self._stepper.design.model.stated
+        shape = (len(self.infeasible), len(stated.outputs) + len(stated.measured))
         if y.shape != shape:
             raise InputError(f"y: expected the shape {shape}, as [run, output], got {y.shape}")
-        command = self._stepper.step(self.state, Observation(y, proposed=proposed)).command
-        self.infeasible = command.branch == Branch.INFEASIBLE
-        return command.u
+        proposed = None if proposed is None else np.asarray(proposed, float)
+        outcome = self._stepper.step(self.state, Observation(y, proposed=proposed))
+        self.infeasible = outcome.command.branch == Branch.INFEASIBLE
+        self.signals = outcome.signals
+        return outcome.command.u
 
 
 class Controller:
@@ -119,7 +126,12 @@ class Controller:
 
         `applied` is the input in force since the last step (by default, the last command).
         `missed` counts the ticks skipped since then, and `age` each reading's lateness in ticks.
+        `proposed` is the command that `law = "filter"` is to check; with none, the safe input.
         """
+        if proposed is not None and self.design.task.law != "filter":
+            raise InputError('proposed: expected only with law = "filter" in [control]')
+        if self.unix_s is None and any(each.zone for each in self.design.task.signals):
+            raise InputError("a signal follows local time; call set_clock(time.time()) first")
         stated, state, outputs = self.design.model.stated, self._state, self.scenario.outputs
         if not (isinstance(missed, Real) and missed >= 0 and missed % 1 == 0):
             raise InputError(f"missed: expected a count of ticks, got {missed!r}")
@@ -152,6 +164,7 @@ class Controller:
             events=events,
             parameters=values,
             deviations=deviations,
+            signals=outcome.signals[0, :-1],
         )
 
     def get_ready(self) -> None:
@@ -187,14 +200,57 @@ class Controller:
             raise unknown("set_limit", "key", key, _LIMIT_KEYS)
         self.update(with_limit(self.scenario, name, **_floats(values)))
 
-    def set_forecast(self, name, seconds, values):
-        future, signal = (
-            self._state.future,
-            next(s for s in self.design.task.signals if s.name == name),
+    @property
+    def time_s(self) -> float:
+        """The controller's clock at its next step. It starts at 0, and counts missed ticks too."""
+        return self._stepper.timeline.now_s(self._state.future)
+
+    @property
+    def unix_s(self) -> float | None:
+        """The same as Unix time, once `set_clock` has been called."""
+        epoch_s = self._state.future.epoch_s
+        return None if epoch_s < 0 else epoch_s + self.time_s
+
+    def set_clock(self, unix_s: float | None) -> None:
+        """The Unix time of the next step. With None, the controller began at a Monday's midnight."""
+        take_time(self._state.future, self.time_s, unix_s)
+
+    def set_forecast(self, name: str, seconds: ArrayLike, values: ArrayLike) -> None:
+        """Points on the controller's clock, which stand in for a signal from now on."""
+        take_forecast(
+            self._state.future, self.design.task.signals, self.time_s, name, seconds, values
         )
-        points = checked_points(name, np.column_stack([seconds, values]), signal.low, signal.high)
-        new = forecast_of(name, points, self._stepper.timeline.now_s(future), future.forecast(name))
-        future.forecasts = [*(f for f in future.forecasts if f.name != name), new]
+
+    def set_recipe(self, order: str) -> None:
+        """ "start", "hold", "resume" or "reset"."""
+        take_order(self._state.future, self.design.task.signals, order)
+
+    def tell(self, told: Told) -> None:
+        """Any of those three, as a log has it."""
+        if told.kind == "forecast":
+            self.set_forecast(told.name, told.seconds, told.values)
+        elif told.kind == "recipe":
+            self.set_recipe(told.name)
+        else:
+            self.set_clock(told.values[0] if told.values else None)
+
+    def forecasts(self) -> dict[str, Standing]:
+        """How each signal that is forecast or measured stands."""
+        return self._reporter.signals.standings(self._state.future)
+
+    def recipe(self) -> tuple[str, float] | None:
+        """ "ready", "running", "waiting" or "held", and the seconds that its clock reads."""
+        future = self._state.future
+        waiting = future.recipe == "running" and future.waits[0]
+        standing = ("waiting" if waiting else future.recipe, float(future.recipe_s[0]))
+        return standing if self.scenario.recipe else None
+
+    def capped(self, u: list[float], signals: Array) -> list[float]:
+        """The nearest input that the hard constraints allow at the last step, for one set by hand."""
+        inputs, now = self.design.task.inputs, np.append(signals, self.time_s)[None]
+        ends = (inputs.low[None], inputs.high[None])
+        found = self._stepper.capped(np.array([u]), self._state.tick - 1, now, *ends)[0]
+        return list((found if np.isfinite(found).all() else inputs.safe).tolist())
 
     def gains(self) -> dict[str, Any]:
         gains: dict[str, Any] = msgspec.to_builtins(self.design.gains())

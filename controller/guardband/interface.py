@@ -44,6 +44,7 @@ class AnyController(Protocol):
         *,
         missed: int = 0,
         age: ArrayLike | None = None,
+        proposed: ArrayLike | None = None,
     ) -> Decision:
         """Decide on one measurement; NaN stands for an output with no new reading.
 

@@ -12,6 +12,8 @@ from guardband.scenario.simulation import (
     check_simulation,
     plant_parameters,
 )
+from guardband.tables.profiles import with_files_read
+from guardband_sim.equations import EquationPlant
 from guardband_sim.linear import ContinuousLinear, DiscreteLinear
 from guardband_sim.motor import Motor
 from guardband_sim.physics import Physics
@@ -28,7 +30,7 @@ def build_plant(
     period_s: float | None = None,
 ) -> Plant:
     """Independent runs of the plant in `[simulation]`, with the scenario's period by default."""
-    check_simulation(scenario)
+    check_simulation(scenario := with_files_read(scenario))
     if np.min(seed) < 0:
         raise InputError(f"seed: expected a whole number from 0 up, got {seed}")
     population = Population(scenario.simulation, runs, seed)
@@ -39,12 +41,15 @@ def build_plant(
             f"{scenario.simulation.plant} plant, got {inputs}"
         )
     period_s = period_s or scenario.period_s
-    resampled = isinstance(physics, DiscreteLinear) and period_s != scenario.period_s
+    own_model = scenario.simulation.plant == "linear"
+    resampled = own_model and scenario.model.time == "discrete" and period_s != scenario.period_s
     kind = ResampledPlant if resampled else Plant
     return kind(scenario, physics, population, np.random.SeedSequence(seed), period_s)
 
 
 def _physics(scenario: Scenario, population: Population) -> Physics:
+    if scenario.simulation.plant == "linear" and scenario.model.equations:
+        return EquationPlant(scenario, population)
     match parameters := plant_parameters(scenario.simulation):
         case QuadrotorParameters():
             return Quadrotor(parameters, population)

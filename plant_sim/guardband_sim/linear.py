@@ -12,11 +12,12 @@ from guardband_sim.terms import drawn_matrix
 
 
 class ContinuousLinear(Physics):
-    """dx/dt = A x + B u + offset. A matrix is [A, B, offset], or one such for each run."""
+    """dx/dt = A x + B u + E d + offset. A matrix is [A, B, E, offset], or one such for each run."""
 
     def __init__(self, scenario: Scenario, population: Population) -> None:
         self.states, self.input_count = scenario.model.states, len(scenario.model.inputs)
         self._model, self._period_s = model_arrays(scenario), scenario.period_s
+        self.disturbances = self._model.disturbances
         self._matrix = drawn_matrix(self._model, scenario.simulation.terms, population)
         self._holds: dict[float, Array] = {}
 

@@ -14,6 +14,8 @@ class Physics(ABC):
 
     states: list[str]
     input_count: int
+    # The signals that act on it. `advance` and `rest` get their values after the inputs.
+    disturbances: list[str] = []  # noqa: RUF012
     # Other names by which a scenario may call a state.
     aliases: dict[str, str] = {}  # noqa: RUF012
     # The step between two readings of a state, and the standard deviation of a reading.

@@ -10,11 +10,14 @@ from numpy.typing import ArrayLike
 from guardband.model import Array
 from guardband.scenario import Scenario
 from guardband.scenario.arrays import sensor_and_start, signal_row
+from guardband.scenario.equations import sensor_equations
 from guardband.scenario.simulation import Span
+from guardband_sim.equations import FUNCTIONS, EquationPlant
 from guardband_sim.imperfections import Backlash, Delays, Dropouts, Lag, with_friction
 from guardband_sim.noise import Noise
 from guardband_sim.physics import Physics
 from guardband_sim.population import Population
+from guardband_sim.signals import TrueSignals
 from guardband_sim.wiring import wire
 
 
@@ -39,7 +42,10 @@ class Plant:
         self._gain = np.reshape(population.draw("gain", simulation.gain), (-1, 1))
         self._to_states, self._to_outputs = map(_unless_identity, (wiring.states, wiring.outputs))
         # Separate streams, so that the disturbances do not depend on how often anyone measures.
-        start_seed, process_seed, sensor_seed, dropout_seed = seed.spawn(4)
+        start_seed, process_seed, sensor_seed, dropout_seed, signal_seed = seed.spawn(5)
+        self.true_signals = TrueSignals(scenario, runs, signal_seed, period_s)
+        self._disturbances = [self.true_signals.names.index(each) for each in physics.disturbances]
+        self._readings = sensor_equations(scenario)
         safe = (np.array(scenario.safe_input) * self._gain).T
         self._x = self._start(scenario, safe, start_seed)
 
@@ -60,6 +66,11 @@ class Plant:
             tick = math.floor(gust.at_s / period_s + 1e-9)
             kick = wiring.vector(f"simulation.gust[{number}].kick", gust.kick)
             self._kicks[tick] = self._kicks.get(tick, 0) + kick
+        self._changes: dict[int, dict[str, float]] = {}
+        for change in simulation.change:
+            self._changes.setdefault(math.floor(change.at_s / period_s + 1e-9), {}).update(
+                change.times
+            )
         self._fit_sensor(scenario, sensor_seed)
         self._fit_imperfections(scenario, before, dropout_seed)
 
@@ -71,7 +82,23 @@ class Plant:
     @property
     def outputs(self) -> Array:
         """What perfect sensors would read."""
-        return (self._x.copy() if self._to_outputs is None else np.dot(self._to_outputs, self._x)).T
+        y = self._x.copy() if self._to_outputs is None else np.dot(self._to_outputs, self._x)
+        if self._readings:
+            given = dict(zip(self._readings.states, self.state.T, strict=True))
+            y = np.array(np.broadcast_arrays(*self._readings.evaluate(given, FUNCTIONS), y[0])[:-1])
+        if measured := self.true_signals.measured:
+            y = np.vstack([y, self.signals.T[measured]])
+        return y.T
+
+    @property
+    def signals(self) -> Array:
+        """Each signal's true value, and then the time."""
+        return self.true_signals.at(self._tick).T
+
+    def _disturbed(self, u: Array) -> Array:
+        if not self._disturbances:
+            return u
+        return np.vstack([u + np.zeros(self.runs), self.signals.T[self._disturbances]])
 
     def measure(self) -> Array:
         """What the sensors read now. Each call draws new sensor noise."""
@@ -101,6 +128,9 @@ class Plant:
         for stage in self._before_plant:
             inputs = stage(inputs)
         self._inputs.append(inputs)
+        for name, factor in self._changes.get(self._tick, {}).items():
+            assert isinstance(self._physics, EquationPlant)
+            self._physics.constants[name] = self._physics.constants[name] * factor
         if self._friction is None:
             x = self._advance(self._x)
         else:
@@ -111,6 +141,7 @@ class Plant:
         if self._tick in self._kicks:
             x += self._kicks[self._tick]
         self._x, self._tick = x, self._tick + 1
+        self.true_signals.wander()
         if self._before_sensor:
             self._sensed = self.outputs.T
             for stage in self._before_sensor:
@@ -119,7 +150,7 @@ class Plant:
             self._dropouts.step()
 
     def _advance(self, x: Array) -> Array:
-        old, new = self._inputs[0], self._inputs[1]
+        old, new = self._disturbed(self._inputs[0]), self._disturbed(self._inputs[1])
         if self._late_share:
             return self._physics.advance_across(x, old, new, self._late_share, self._step_s)
         return self._physics.advance(x, new, self._step_s)
@@ -127,7 +158,7 @@ class Plant:
     def _start(self, scenario: Scenario, safe: Array, seed: np.random.SeedSequence) -> Array:
         wiring, arrays = self.wiring, sensor_and_start(scenario)
         mean, covariance = arrays.initial_mean, arrays.initial_covariance
-        x = self._physics.rest(safe) + np.zeros(self.runs)
+        x = self._physics.rest(self._disturbed(safe)) + np.zeros(self.runs)
         if mean is None and covariance is None:
             return x
         stated = wiring.states @ x if mean is None else np.repeat(mean[:, None], self.runs, 1)
@@ -143,8 +174,9 @@ class Plant:
         covariance = (
             sensor_and_start(scenario).V
             if physics.sensor_noise is None
-            else np.eye(len(outputs)) * physics.sensor_noise**2
+            else np.eye(len(scenario.sensed)) * physics.sensor_noise**2
         )
+        covariance = np.pad(covariance, (0, len(self.true_signals.measured)))
         self._sensor_noise = Noise(covariance * simulation.sensor_noise_scale**2, self.runs, seed)
         bias = [[simulation.sensor_bias.get(name, 0.0)] for name in outputs]
         self._sensor_bias = _unless_zero(np.array(bias))

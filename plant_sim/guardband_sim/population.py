@@ -35,8 +35,7 @@ class Population:
         spread = math.sqrt(math.log1p((self._simulation.uncertainty or 0) ** 2))
         if not isinstance(stated, list) and not (uncertain and spread and stated):
             return stated
-        key = (zlib.crc32(name.encode()), 0)
-        rng = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=key))
+        rng = self._stream(name)
         if isinstance(stated, list):
             self.drawn[name] = Drawn(
                 rng.uniform(min(stated), max(stated), self.runs), relative=False
@@ -44,6 +43,22 @@ class Population:
             return self.drawn[name].values
         self.drawn[name] = Drawn(rng.lognormal(0, spread, self.runs), relative=True)
         return stated * self.drawn[name].values
+
+    def constant(self, name: str, stated: Span, std: float) -> float | Array:
+        """One with a spread of its own. It is normal if that is too wide for it to keep its sign."""
+        if isinstance(stated, list) or not std:
+            return self.draw(name, stated)
+        normal = self._stream(name).normal(size=self.runs)
+        if std > abs(stated) / 2:
+            self.drawn[name] = Drawn(stated + std * normal, relative=False)
+            return self.drawn[name].values
+        spread = math.sqrt(math.log1p((std / stated) ** 2))
+        self.drawn[name] = Drawn(np.exp(spread * normal), relative=True)
+        return stated * self.drawn[name].values
+
+    def _stream(self, name: str) -> np.random.Generator:
+        key = (zlib.crc32(name.encode()), 0)
+        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=key))
 
     def parameters(
         self, stated: Table, uncertain: Collection[str], shared: Collection[str]

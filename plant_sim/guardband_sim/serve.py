@@ -15,9 +15,11 @@ _MOST_STEPS_AT_ONCE = 1000
 class Simulator(Plant):
     """The input in force when a period ends stands for the whole period."""
 
-    def __init__(self, scenario: Scenario, seed: int = 0, pause_s: float = 0.0) -> None:
+    def __init__(
+        self, scenario: Scenario, seed: int = 0, pause_s: float = 0.0, *, on_the_clock: bool = False
+    ) -> None:
         """A pause at each tick slows lock-step to a pace that can be watched."""
-        self._pause_s = pause_s
+        self._pause_s, self._clock_period_s = pause_s, scenario.period_s * on_the_clock
         self.physics = build_plant(scenario, seed=seed)
         self._u = scenario.safe_input
         self._tick = 0
@@ -26,6 +28,8 @@ class Simulator(Plant):
     def read(self, tick: int) -> Reading:
         if self._pause_s:
             time.sleep(self._pause_s)
+        if self._clock_period_s:
+            self.physics.true_signals.epoch_s = time.time() - tick * self._clock_period_s
         with np.errstate(all="ignore"):
             for _ in range(min(tick - self._tick, _MOST_STEPS_AT_ONCE)):
                 self.physics.step(self._u)

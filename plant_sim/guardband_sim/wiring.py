@@ -42,7 +42,9 @@ class Wiring:
 
 def wire(scenario: Scenario, physics: Physics) -> Wiring:
     states, identity = scenario.model.states, np.eye(len(physics.states))
-    C = np.array(scenario.measurement.C) if scenario.measurement else np.eye(len(states))
+    C = np.array([signal_row(scenario, {name: 1}) for name in scenario.sensed])
+    if scenario.measurement and scenario.measurement.C:
+        C = np.array(scenario.measurement.C)
     if scenario.simulation.plant == "linear":
         return Wiring({name: row for row, name in enumerate(states)}, identity, C, identity)
     own = {name: row for row, name in enumerate(physics.states)}
@@ -50,19 +52,21 @@ def wire(scenario: Scenario, physics: Physics) -> Wiring:
     for name, target in scenario.simulation.signals.items():
         if target not in own:
             raise unknown(f"simulation.signals.{name}", "signal", target, own)
-    targets = {name: name for name in (*states, *scenario.outputs)} | scenario.simulation.signals
+    targets = {name: name for name in (*states, *scenario.sensed)} | scenario.simulation.signals
     index = {name: own[target] for name, target in targets.items() if target in own}
     named = np.reshape([signal_row(scenario, {name: 1}) for name in index], (-1, len(states)))
     inverse = np.linalg.pinv(named)
     to_states = inverse @ identity[list(index.values())]
     outputs = C @ to_states
-    for row, name in enumerate(scenario.outputs):
+    for row, name in enumerate(scenario.sensed):
         if name in index:
             outputs[row] = identity[index[name]]
     wiring = Wiring(index, to_states, outputs, inverse @ named)
     limited = (name for c in scenario.constraint for _, form in stages(c) for name in form.terms)
-    for name in dict.fromkeys([*scenario.outputs, *limited]):
-        if not wiring.determines(signal_row(scenario, {name: 1})):
+    for name in dict.fromkeys([*scenario.sensed, *limited]):
+        if name not in scenario.model.inputs and not wiring.determines(
+            signal_row(scenario, {name: 1})
+        ):
             raise InputError(
                 f'simulation.signals: the {scenario.simulation.plant} plant has no "{name}"; '
                 f'expected signals = {{ "{name}" = "..." }} with one of: {", ".join(own)}'

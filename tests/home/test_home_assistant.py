@@ -94,9 +94,13 @@ def test_the_command_shows_a_daemon_takes_a_set_point_and_outlasts_the_broker(tm
         running.until(lambda state: state.setpoint == {"x": 4})
         broker.stop()
         broker.start()
-        wait_until(lambda: retained(broker.port, f"{base}/#").get(f"{base}/availability") == "online")
+        wait_until(
+            lambda: retained(broker.port, f"{base}/#").get(f"{base}/availability") == "online"
+        )
         wait_until(lambda: retained(broker.port, f"{base}/#").get(f"{base}/setpoint_x") == "4")
-        assert any(topic.endswith("/mode/config") for topic in retained(broker.port, "homeassistant/#"))
+        assert any(
+            topic.endswith("/mode/config") for topic in retained(broker.port, "homeassistant/#")
+        )
         service.process.kill()
         wait_until(lambda: retained(broker.port, f"{base}/#")[f"{base}/availability"] == "offline")
 

@@ -2,9 +2,10 @@
 
 import math
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,7 +13,19 @@ from guardband.cli.common import JsonOption, print_json
 from guardband.cli.link_options import DaemonOption, KeysOption
 from guardband.cli.named_values import named_values
 from guardband.errors import InputError
-from guardband.wire.orders import Arming, Auto, Limit, Look, Manual, Order, Setpoint, State, Stop
+from guardband.wire.orders import (
+    Arming,
+    Auto,
+    Forecast,
+    Limit,
+    Look,
+    Manual,
+    Order,
+    Recipe,
+    Setpoint,
+    State,
+    Stop,
+)
 
 command = typer.Typer(
     help="Send an operator command to a running daemon.", no_args_is_help=True, add_completion=False
@@ -95,6 +108,40 @@ def auto(
     _send(Auto(over), daemon, keys, as_json)
 
 
+@command.command()
+def forecast(
+    name: Annotated[str, typer.Argument(help="A signal.")],
+    file: Annotated[
+        Path, typer.Argument(help="A CSV file of dates, or seconds from now, and values.")
+    ],
+    time_column: Annotated[str, typer.Option("--time", metavar="COLUMN")] = "1",
+    value_column: Annotated[str, typer.Option("--value", metavar="COLUMN")] = "2",
+    steps: Annotated[
+        bool, typer.Option("--steps", help="Hold each value until the next, as for a tariff.")
+    ] = False,
+    daemon: DaemonOption = None,
+    keys: KeysOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give a signal's values from now on."""
+    from guardband.scenario.signals import CsvFile
+    from guardband.tables.profiles import read_forecast
+
+    pairs = read_forecast(CsvFile(str(file), time_column, value_column), time.time(), steps=steps)
+    _send(Forecast(name, *pairs.T.tolist()), daemon, keys, as_json)
+
+
+@command.command()
+def recipe(
+    action: Literal["start", "hold", "resume", "reset"],
+    daemon: DaemonOption = None,
+    keys: KeysOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Start the recipe from its beginning, hold its clock, resume it, or set it back to 0."""
+    _send(Recipe(action), daemon, keys, as_json)
+
+
 def _check_finite(values: Mapping[str, float | None]) -> None:
     for name, value in values.items():
         if value is not None and not math.isfinite(value):
@@ -146,6 +193,12 @@ def _lines(state: State) -> list[tuple[str, str | None]]:
         ("readings", _listed(state.outputs)),
         ("inputs", _listed(state.inputs)),
         ("set point", _listed(state.setpoint)),
+        ("signals", _listed(state.signals)),
+        (
+            "forecasts",
+            "; ".join(f"{n}: {f.trouble or 'up to date'}" for n, f in state.forecasts.items()),
+        ),
+        ("recipe", state.recipe and f"{state.recipe[0]}, at {state.recipe[1]:g} s"),
         ("limits", limits),
         ("margins", _listed(state.margins)),
         ("log", f"{state.log}, {state.dropped} records dropped"),

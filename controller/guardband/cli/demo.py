@@ -11,7 +11,7 @@ from guardband.cli.link_options import DurationOption, FastOption, LogOption, Se
 
 
 def command(
-    scenario: ScenarioArgument = "quadrotor",
+    scenario: ScenarioArgument = "eight",
     duration: DurationOption = None,
     fast: FastOption = False,
     log: LogOption = None,

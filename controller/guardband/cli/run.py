@@ -79,6 +79,13 @@ def command(
     telemetry: Annotated[
         str | None, typer.Option(metavar="E", help="Publish steps here.", rich_help_panel=_SOCKETS)
     ] = None,
+    propose: Annotated[
+        str | None,
+        typer.Option(metavar="E", help="Take a filter's proposals here.", rich_help_panel=_SOCKETS),
+    ] = None,
+    start_recipe: Annotated[
+        bool, typer.Option("--start-recipe", help="Start the recipe at once, unless it has begun.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Run the controller daemon. A simulator needs no --arm; hardware does."""
@@ -105,6 +112,8 @@ def command(
         name=name,
         ctl=ctl,
         telemetry=telemetry,
+        propose=propose,
+        start_recipe=start_recipe,
         keys=keys,
         state=None if no_state else state or default_folder(),
         fresh=fresh,

@@ -36,6 +36,6 @@ def command(
         from guardband_sim.serve import Simulator
 
         loaded = load_scenario(scenario_path(scenario))
-        plant = Simulator(loaded, seed, pause if fast and pause > 0 else 0.0)
+        plant = Simulator(loaded, seed, pause if fast and pause > 0 else 0.0, on_the_clock=not fast)
         set_realtime(priority, cpu)
         serve(plant, loaded, endpoint, lockstep=fast, keys=keys, stop=stop)

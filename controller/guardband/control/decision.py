@@ -15,7 +15,7 @@ class Branch(IntEnum):
     FREE = 0  # K x: no limit is active
     CONSTRAINED = 1  # K_c x + u_c
     INFEASIBLE = 2  # no input meets the limits, so they give way as little as they can
-    SAFE = 3  # the safe input: there is no usable reading
+    SAFE = 3  # the safe input: there is no usable reading, or no finite plan
 
 
 class EventKind(StrEnum):
@@ -28,6 +28,9 @@ class EventKind(StrEnum):
     MARGIN = "margin"  # a back-off was widened or relaxed
     OUTSIDE = "outside"  # the plant is further outside a limit than noise explains
     REST = "rest"  # the set point cannot be held
+    FORECAST = "forecast"  # one is missing, short or late, or is back
+    RECIPE = "recipe"  # it waits for the plant
+    FAILED = "failed"  # the equations or a signal gave a number that is not finite
     BUDGET = "budget"  # a policy's budget is spent
     TEST = "test"  # a test signal paused or resumed
 
@@ -63,10 +66,11 @@ class Decision:
     saturated: bool  # an input or rate limit holds the command back
     fault: bool  # some part of this step's measurement was missing or not finite
     events: tuple[Event, ...]  # what changed at this step; nearly always empty
-    # Each term as a factor on the stated one, the seconds by which each input acts later than
-    # stated, and each load; then their standard deviations.
+    # Each named constant, or each term as a factor on the stated one; the seconds by which each
+    # input acts later than stated; and each load. Then their standard deviations.
     parameters: Array = field(default_factory=lambda: np.zeros(0))
     deviations: Array = field(default_factory=lambda: np.zeros(0))
+    signals: Array = field(default_factory=lambda: np.zeros(0))  # each one's value at this step
 
     @property
     def backoff(self) -> Array:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from guardband.control.decision import Event, EventKind
+from guardband.control.decision import Branch, Event, EventKind
+from guardband.control.signals.notices import SignalReporter
 from guardband.control.state import State
 from guardband.control.step import Outcome, Stepper
 from guardband.model.parameters import Kind
@@ -27,10 +28,18 @@ class Reporter:
         self._theta, self._level = np.zeros(len(design.parameters)), np.zeros(len(design.owners))
         self._least = np.where(design.parameters.kinds == Kind.LOAD, 0, _LEAST_SHARE)
         self._blind: bool | None = None
-        self._alarmed_at, self._outside = -np.inf, False
+        self._alarmed_at, self._outside, self._failed = -np.inf, False, False
+        self.signals = SignalReporter(design, stepper.timeline)
 
     def report(self, state: State, outcome: Outcome) -> list[Event]:
-        events = self._sensors(state) + self._alarms(state, outcome)
+        events = (
+            self._sensors(state) + self._alarms(state, outcome) + self.signals.report(state.future)
+        )
+        failed = outcome.command.branch[0] == Branch.SAFE and not self._blind
+        if failed and not self._failed:
+            text = "the model or a signal gave a number that is not finite: sending the safe input"
+            events.append(Event(EventKind.FAILED, text))
+        self._failed = failed
         if len(self._parameters):
             events += self._learned(state) + self._margins(state, outcome) + self._limits(outcome)
         return events

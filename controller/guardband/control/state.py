@@ -147,7 +147,9 @@ class Future:
     """The signals' clocks, and what has been heard of them. It outlasts a restart."""
 
     tick: int  # the controller's own clock, which starts at 0
-    epoch_s: float  # the Unix time at which it did, or 0 if nobody has said
+    epoch_s: (
+        float  # the Unix time at which it did; 0 for a Monday's midnight, and -1 if not yet said
+    )
     forecasts: list[Forecast]
     recipe: str  # "ready", "running" or "held"
     recipe_s: Array

@@ -98,15 +98,19 @@ class Stepper:
         on_low, on_high = command.u <= low + near, command.u >= high - near
         command.u = np.where(on_low, low, np.where(on_high, high, command.u))
         saturated = (on_low | on_high).any(1)
-        if goal.caps.names:
-            bounds = goal.caps.bounds(goal.caps.stage(state.tick), signals)
-            command.u = self._caps.nearest(command.u, bounds, low, high)
+        command.u = self.capped(command.u, state.tick, signals, low, high)
         unsafe = state.sensing.blind | ~np.isfinite(command.u).all(1)
         if unsafe.any():
             command.u[unsafe], command.branch[unsafe] = inputs.safe, Branch.SAFE
             saturated[unsafe] = False
         self._send(state, command.u, signals)
         return Outcome(command, margins, saturated, sensed, signals)
+
+    def capped(self, u: Array, tick: int, signals: Array, low: Array, high: Array) -> Array:
+        caps = self.aim.goal.caps
+        if not caps.names:
+            return u
+        return self._caps.nearest(u, caps.bounds(caps.stage(tick), signals), low, high)
 
     def skip(self, state: State, ticks: int, u: Array) -> None:
         """Pass ticks with no reading, under this input. After many, the filter starts afresh."""

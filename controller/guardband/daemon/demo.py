@@ -22,6 +22,9 @@ SLOW_PERIOD_S = 5.0
 _SLOW_PAUSE_S = 0.004
 _SLOW_TICKS = 1440
 _SECONDS, _TICKS = 20.0, 40
+# A profile is shown to its end, and a daily schedule for a week, within so many ticks.
+_DAY_S, _MOST_TICKS = 86_400, 10_080
+_LONGEST_S = 200.0
 
 _decode = msgspec.json.Decoder(News).decode
 
@@ -37,14 +40,20 @@ class Demo:
 
     @property
     def quickened(self) -> bool:
-        return not self.fast and self.scenario.period_s >= SLOW_PERIOD_S
+        lengthy = self.duration_s is None and self.length_s > _LONGEST_S
+        return not self.fast and (self.scenario.period_s >= SLOW_PERIOD_S or lengthy)
 
     @property
     def length_s(self) -> float:
         period_s = self.scenario.period_s
         if self.duration_s is not None:
             return self.duration_s
-        return max(_SECONDS, period_s * (_SLOW_TICKS if period_s >= SLOW_PERIOD_S else _TICKS))
+        signals = self.scenario.signal.values()
+        if any(each.cycle_s == _DAY_S or each.weekly for each in signals):
+            return min(7 * _DAY_S, _MOST_TICKS * period_s)
+        profiles = [each.points[-1][0] for each in signals if each.points and not each.repeat_s]
+        usual = max(_SECONDS, period_s * (_SLOW_TICKS if period_s >= SLOW_PERIOD_S else _TICKS))
+        return min(max(profiles, default=0), _MOST_TICKS * period_s) or usual
 
     def run(self, show: Callable[[News], None], stop: threading.Event) -> Outcome | None:
         """None if stopped before the daemon began."""
@@ -58,6 +67,7 @@ class Demo:
         ):
             options = ["--endpoint", endpoint, "--telemetry", telemetry, "--no-state", "--json"]
             options += [f"--duration={self.length_s}", *[f"--log={self.log}"] * bool(self.log)]
+            options += ["--start-recipe"] * bool(self.scenario.recipe)
             daemon = children.start("run", *options, "--", self.path)
             while daemon.process.poll() is None and not stop.is_set():
                 if data := subscriber.receive(0.05):

@@ -26,11 +26,13 @@ from guardband.link.discovery import listen_as
 from guardband.link.endpoints import plant_endpoint
 from guardband.link.operator import taking_orders
 from guardband.link.process import Notifier, Say, background_stderr, frozen_heap, stop_on_signals
+from guardband.link.proposals import Proposer
 from guardband.link.telemetry import Publisher
 from guardband.link.ticker import clock
 from guardband.runlog.records import encode
 from guardband.runlog.writer import LogWriter
 from guardband.scenario import scenario_to_dict
+from guardband.scenario.sources import thinned
 from guardband.wire.messages import VERSION
 from guardband.wire.orders import Pulse
 
@@ -68,7 +70,9 @@ def run_daemon(
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(_SWITCH_S)
         given = {"ctl": options.ctl, "telemetry": options.telemetry}
-        name, (ctl, telemetry) = listen_as(stack, names, given, options.keys)
+        if scenario.control.law == "filter" and options.purpose == "run":
+            given["propose"] = options.propose
+        name, (ctl, telemetry, *proposals) = listen_as(stack, names, given, options.keys)
         log = LogWriter(
             options.log,
             controller.scenario,
@@ -83,6 +87,8 @@ def run_daemon(
         for text in news:
             journal.event("state", text)
         session = Session(controller, options, journal, overrides, slow)
+        for channel in proposals:
+            session.proposer = Proposer(channel, len(scenario.model.inputs), scenario.period_s)
         session.take_up(kept)
         keeper = Keeper(path, session)
         orders = Orders(session, keeper, name)
@@ -165,7 +171,7 @@ class _Loop:
     def _pulse(self) -> None:
         journal, scenario = self._session.journal, self._session.controller.scenario
         if self._published is None or self._published[0] is not scenario:
-            self._published = (scenario, msgspec.Raw(encode(scenario_to_dict(scenario))))
+            self._published = (scenario, msgspec.Raw(encode(scenario_to_dict(thinned(scenario)))))
         header = journal.log.header
         # Encoded once, as a large scenario would take milliseconds each time.
         state, stated = self._orders.state(), cast("dict[str, Any]", self._published[1])

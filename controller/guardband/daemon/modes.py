@@ -57,15 +57,15 @@ class Modes:
         if self.name == "transfer":
             self.name = "auto"
 
-    def command(self, law: list[float], applied: Sequence[float], blind: bool) -> list[float]:
-        """What to send. `blind` says that the law has no usable reading, and asks for safety."""
-        self._last = self._choose(law, applied, blind)
+    def command(self, law: list[float], applied: Sequence[float], binding: bool) -> list[float]:
+        """What to send. The law's command is `binding` if it has no usable reading, or is a filter's."""
+        self._last = self._choose(law, applied, binding)
         return self._last
 
-    def _choose(self, law: list[float], applied: Sequence[float], blind: bool) -> list[float]:
-        if self.name == "transfer" and (blind or not self._ticks_left):
+    def _choose(self, law: list[float], applied: Sequence[float], binding: bool) -> list[float]:
+        if self.name == "transfer" and (binding or not self._ticks_left):
             self.name = "auto"
-        if self.name == "auto" or blind:
+        if self.name == "auto" or binding:
             return law
         if self.name == "manual":
             return self._limits.clamp(self._manual, applied)

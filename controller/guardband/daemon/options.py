@@ -22,6 +22,9 @@ class Options:
     name: str | None = None
     ctl: str | None = None
     telemetry: str | None = None
+    propose: str | None = None
+    # Start a recipe at the first step, with no order.
+    start_recipe: bool = False
     keys: Path | None = None
     # The folder of the state file; with None, nothing is kept. `fresh` ignores what is there.
     state: Path | None = None

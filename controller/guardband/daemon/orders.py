@@ -4,10 +4,12 @@ import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import astuple
 from functools import partial
 
 from numpy.linalg import LinAlgError
 
+from guardband.controller import Controller
 from guardband.daemon.keeper import Keeper
 from guardband.daemon.overrides import Key
 from guardband.daemon.session import Session
@@ -17,10 +19,13 @@ from guardband.scenario.changes import limits_in_force
 from guardband.wire.orders import (
     Arming,
     Auto,
+    Forecast,
+    ForecastState,
     Limit,
     Look,
     Manual,
     Order,
+    Recipe,
     Setpoint,
     State,
     Stop,
@@ -120,6 +125,9 @@ class Orders:
                 self._need_control()
                 self._need_law()
                 self._session.switch(order)
+            elif isinstance(order, Forecast | Recipe):
+                self._need_law()
+                self._session.obey(order)
             elif isinstance(order, Stop):
                 self._session.finish("operator")
         except (InputError, Declined, ArithmeticError, LinAlgError) as error:
@@ -162,6 +170,12 @@ class Orders:
         def named(names: list[str], values: list[float | None] | None) -> dict[str, float | None]:
             return dict(zip(names, values or (), strict=False))
 
+        signals = named(list(scenario.signal), step.signals if step else None)
+        known = {name: value for name, value in signals.items() if value is not None}
+        setpoints = {
+            n: known.get(x) if isinstance(x, str) else x for n, x in scenario.setpoint.items()
+        }
+        law = session.controller if isinstance(session.controller, Controller) else None
         return State(
             name=self._name,
             pid=os.getpid(),
@@ -181,8 +195,13 @@ class Orders:
             outputs=named(scenario.outputs, step.y if step else None),
             inputs=named(scenario.model.inputs, step.applied if step else None),
             margins=named(log.header.limit_names, step.margins if step else None),
-            setpoint=scenario.setpoint,
-            limits=limits_in_force(scenario, step.tick if step else 0),
+            setpoint={name: value for name, value in setpoints.items() if value is not None},
+            limits=limits_in_force(scenario, step.tick if step else 0, known),
+            signals=signals,
+            forecasts={
+                n: ForecastState(*astuple(s)) for n, s in (law.forecasts() if law else {}).items()
+            },
+            recipe=law.recipe() if law else None,
         )
 
 
@@ -194,6 +213,10 @@ def _bounds(limit: Limit) -> dict[Key, float]:
 def _describe(order: Order) -> str:
     if isinstance(order, Arming):
         return order.action
+    if isinstance(order, Recipe):
+        return f"recipe {order.action}"
+    if isinstance(order, Forecast):
+        return f"forecast of {order.name[:100]}, {len(order.values)} points"
     word, values = type(order).__name__.lower(), list[tuple[str, float]]()
     if isinstance(order, Setpoint | Manual):
         values = list(order.values.items())

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 from msgspec.structs import replace
 
+from guardband.controller import Controller
 from guardband.interface import AnyController
 from guardband.scenario.simulation import Simulation
 from guardband_sim import build_plant
@@ -40,6 +41,8 @@ def _median_step_s(controller: AnyController) -> float:
     scenario = replace(controller.scenario, simulation=Simulation())
     plant, period_s = build_plant(scenario), scenario.period_s
     times: list[float] = []
+    if isinstance(controller, Controller):
+        controller.set_clock(None)
     u = np.array(scenario.safe_input)
     # A simulation that diverges says nothing against the real plant.
     with suppress(ArithmeticError, np.linalg.LinAlgError):

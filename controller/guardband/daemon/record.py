@@ -25,12 +25,14 @@ def _output_limits(scenario: Scenario) -> Array:
     """[low or high, output]: the constraints that one reading shows, and NaN for none."""
     limits = np.full((2, len(scenario.outputs)), np.nan)
     for constraint in scenario.constraint:
+        if not constraint.terms.keys().isdisjoint(scenario.model.inputs):
+            continue
         row = signal_row(scenario, constraint.terms)
         for index, name in enumerate(scenario.outputs):
             measured = signal_row(scenario, {name: 1})
             weight = row @ measured / (measured @ measured or 1)
             if weight and np.allclose(row, weight * measured, atol=0):
-                ends = np.array([constraint.min, constraint.max], float) / weight
+                ends = np.array(constraint.numbers, float) / weight
                 low, high = ends if weight > 0 else ends[::-1]
                 limits[:, index] = np.fmax(limits[0, index], low), np.fmin(limits[1, index], high)
     return limits
@@ -69,6 +71,7 @@ class Experiment:
         *,
         missed: int = 0,
         age: ArrayLike | None = None,
+        proposed: ArrayLike | None = None,
     ) -> Decision:
         readings = np.asarray(y, float)
         fresh = np.isfinite(readings)

@@ -2,16 +2,19 @@
 
 import math
 import time
+from functools import partial
 
 from msgspec.structs import replace
 from numpy.linalg import LinAlgError
 
 from guardband.control.decision import Branch, Decision
+from guardband.controller import Controller
 from guardband.daemon.journal import Journal
 from guardband.daemon.modes import Modes
 from guardband.daemon.options import Options
 from guardband.daemon.overrides import Overrides
 from guardband.daemon.resume import resume_law, resume_manual, ticks_since
+from guardband.daemon.signals import Teller
 from guardband.daemon.state_file import Kept, LawState, Standing
 from guardband.daemon.tally import Tally
 from guardband.errors import InputError
@@ -19,10 +22,11 @@ from guardband.interface import AnyController
 from guardband.link.client import Done, PlantClient
 from guardband.link.endpoints import plant_endpoint
 from guardband.link.guard import InputLimits
+from guardband.link.proposals import Proposer
 from guardband.link.ticker import clock
 from guardband.runlog.records import Step
 from guardband.wire.messages import Action, Sample, Welcome
-from guardband.wire.orders import Auto, Manual
+from guardband.wire.orders import Auto, Forecast, Manual, Recipe
 
 # After a longer gap, the old estimate is worth less than the time it takes to carry it across.
 MOST_MISSED = 1000
@@ -53,7 +57,9 @@ class Session:
         self.client = PlantClient(
             scenario, endpoint, self._report, observer=options.shadow, keys=options.keys
         )
-        self.modes = Modes(scenario)
+        self.modes, self._teller = Modes(scenario), Teller(controller, journal)
+        self.proposer: Proposer | None = None
+        self._unproposed, self._early = False, list[tuple[Forecast | Recipe, float]]()
         self.tally = Tally(scenario.period_s, options.duration_s)
         self.step: Step | None = None
         self._safe = self._applied = scenario.safe_input
@@ -145,6 +151,19 @@ class Session:
         self._kept_law = self._kept_manual = None
         for text in news:
             self.journal.event("state", text)
+        recipe = isinstance(self.controller, Controller) and self.controller.recipe()
+        if self.options.start_recipe and recipe and recipe[0] == "ready" and not before:
+            self._teller.obey(Recipe("start"), 0.0)
+        for order, at in self._early:
+            self._teller.obey(order, at - clock())
+        self._early.clear()
+
+    def obey(self, order: Forecast | Recipe) -> None:
+        """The first sample resets the law, so an order that comes before it is given again then."""
+        period_s, first = 1 / self._rate_hz, self.tally.last is None
+        self._teller.obey(order, (period_s if first else clock() - self._stepped_at) - period_s)
+        if first:
+            self._early.append((order, clock()))
 
     def switch(self, order: Manual | Auto) -> None:
         if isinstance(order, Auto):
@@ -164,7 +183,8 @@ class Session:
             self.journal.warn("link", f"tick {sample.tick}: ignored an absurd applied input")
             sample = replace(sample, applied=self._applied)
         self._applied = sample.applied
-        decision, missed = self._decide(sample, y, missed, age)
+        proposed = self._proposal(sample, y)
+        decision, missed = self._decide(sample, y, missed, age, proposed)
         sent = None if self.options.shadow else self._send(sample, decision)
         self.step = self.journal.log.step(
             sample.tick,
@@ -175,22 +195,52 @@ class Session:
             mode=self.mode,
             missed=missed,
             age=age,
+            proposed=proposed,
             late_s=sample.late_s or 0.0,
             compute_s=clock() - came_at,
             latency_s=sample.latency_s,
         )
         self.journal.stepped(self.step, decision.events)
 
+    def _proposal(self, sample: Sample, y: list[float]) -> list[float] | None:
+        """What a filter is to check: the operator's input in manual, or else the proposer's."""
+        if self.proposer is None:
+            return None
+        if manual := self.modes.manual:
+            return list(manual.values())
+        u = self.proposer.ask(sample.tick, y, sample.applied, self.journal.log.lockstep)
+        if u is None and not self._unproposed:
+            self.journal.warn("link", "no command was proposed in time; filtering the safe input")
+        self._unproposed = u is None
+        return u
+
     def _decide(
-        self, sample: Sample, y: list[float], missed: int, age: list[float] | None
+        self,
+        sample: Sample,
+        y: list[float],
+        missed: int,
+        age: list[float] | None,
+        proposed: list[float] | None,
     ) -> tuple[Decision, int]:
         """Absurd readings can break the law's arithmetic; it then starts afresh, once."""
+        step = partial(self.controller.step, y, sample.applied, age=age, proposed=proposed)
         try:
-            return self.controller.step(y, sample.applied, missed=missed, age=age), missed
+            self._teller.keep_time(missed)
+            return step(missed=missed), missed
         except (ArithmeticError, LinAlgError) as error:
             self.journal.event("controller", f"the law failed ({error}), and starts afresh")
+        # With no fingerprint, all that is taken up is the signals' clock and forecasts.
+        kept = (
+            self.controller.snapshot() | {"fingerprint": ""}
+            if self.controller.scenario.signal
+            else None
+        )
         self._reset(sample.tick)
-        return self.controller.step(y, sample.applied, age=age), 0
+        if kept:
+            self.controller.resume(kept, 1 / self._rate_hz)
+            self.journal.log.resumed()
+        self._teller.keep_time(0)
+        return step(), 0
 
     def _reset(self, tick: int) -> None:
         self.controller.reset(tick)
@@ -199,8 +249,11 @@ class Session:
     def _send(self, sample: Sample, decision: Decision) -> list[float]:
         u = self._safe
         if self._may_drive and not self._disarmed and (self.client.armed or self._arm_pending):
-            blind = decision.branch == Branch.SAFE
-            u = self.modes.command(decision.u.tolist(), sample.applied, blind)
+            # A filter has checked the manual input already, and nothing may go round it.
+            binding = decision.branch == Branch.SAFE or self.proposer is not None
+            u = self.modes.command(decision.u.tolist(), sample.applied, binding)
+            if self.modes.name != "auto" and isinstance(self.controller, Controller):
+                u = self.controller.capped(u, decision.signals)
         self.client.answer(sample, u)
         return u
 

@@ -125,9 +125,9 @@ def _resting_outputs(found: Identified, u: Array) -> Array:
 def _inside(found: Identified, scenario: Scenario, y: Array) -> Array:
     inside = y.copy()
     for index, (output, span) in enumerate(zip(found.outputs, _spans(found), strict=True)):
-        own = [c for c in scenario.constraint if c.terms == {output.name: 1}]
-        low = max((c.min for c in own if c.min is not None), default=-np.inf)
-        high = min((c.max for c in own if c.max is not None), default=np.inf)
+        own = [c.numbers for c in scenario.constraint if c.terms == {output.name: 1}]
+        low = max((low for low, _ in own if low is not None), default=-np.inf)
+        high = min((high for _, high in own if high is not None), default=np.inf)
         room = min(max(_INSIDE * span, 4 * output.prediction_rms), (high - low) / 2)
         inside[index] = np.clip(y[index], low + room, high - room)
     return inside

@@ -21,7 +21,8 @@ def listen_as(
                     listen(
                         zmq.ROUTER,
                         endpoint or named_endpoint(names[0], kind),
-                        kind,
+                        # Whoever may give orders may propose commands.
+                        "ctl" if kind == "propose" else kind,
                         keys,
                         queue=256,
                     )

@@ -70,7 +70,12 @@ def linear_model(scenario: Scenario) -> LinearModel | None:
     """All that the response trip needs of a scenario's model."""
     model, sensor = scenario.model, scenario.measurement
     n, m = len(model.states), len(model.inputs)
-    if model.A is None or model.B is None or n + m > _MAX_STATES_AND_INPUTS:
+    if (
+        model.A is None
+        or model.B is None
+        or n + m > _MAX_STATES_AND_INPUTS
+        or (sensor and not sensor.C)
+    ):
         return None
     rows = zip(_matrix(model.A, n), model.B, model.offset or [0.0] * n, strict=True)
     F = [[*a, *b, offset + dot(b, scenario.safe_input)] for a, b, offset in rows]
@@ -79,7 +84,9 @@ def linear_model(scenario: Scenario) -> LinearModel | None:
         step_s = scenario.period_s / 2**_HALVINGS
         F = [_add(one, step_s, row) for one, row in zip(identity, F, strict=False)]
     F = _squares(F + identity[n:], _HALVINGS if model.time == "continuous" else 0)[-1]
-    C = dict(zip(scenario.outputs, sensor.C if sensor else _matrix(1.0, n), strict=True))
+    C = dict(
+        zip(scenario.sensed, sensor.C if sensor and sensor.C else _matrix(1.0, n), strict=True)
+    )
     V = _matrix(sensor.noise_covariance if sensor else 0.0, len(C))
     std = {name: math.sqrt(abs(V[row][row])) for row, name in enumerate(C)}
     return LinearModel(F, _matrix(model.noise_covariance or 0.0, n), C, std, model.delay_s)

@@ -122,9 +122,9 @@ class _Step:
             allowed = _ACCURACY * np.abs(fine[:, :, 0] - probes[:, :n]).max(0)
             allowed += np.sqrt(np.diag(self._model.W)) / 10
             error = coarse - fine
-            if (np.abs(error[:, :, 0]) <= allowed).all() and np.isfinite(error).all():
-                if max(map(spectral_radius, error[:, :, 1:])) <= _ACCURACY:
-                    break
+            close = (np.abs(error[:, :, 0]) <= allowed).all() and np.isfinite(error).all()
+            if close and max(map(spectral_radius, error[:, :, 1:])) <= _ACCURACY:
+                break
         return after
 
 
@@ -141,7 +141,7 @@ def equation_parameters(model: Model, limited: Flags, low: Array, high: Array) -
 
     effects, slopes = ca.jacobian(after, step.theta), ca.jacobian(after, step.z[:-1])
     rows, columns = (np.array(each, int) for each in effects.sparsity().get_triplet())
-    regressors = ca.vertcat(ca.SX(0, 1), *effects.nonzeros())
+    regressors = ca.vec(effects.nz[:])
     q, terms = step.theta.numel(), len(constants) + len(step.delayed)
     linear = Compiled(step.both, after[0], regressors, ca.jacobian(regressors, step.z))
     values, linear_part = np.split(linear(_joined(at, np.zeros(q)))[1:], [len(rows)])

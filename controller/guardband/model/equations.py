@@ -59,7 +59,7 @@ class Equations:
                     parts[side] = self._scaled(inner, state, std, factors)
                     return ast.BinOp(parts["left"], tree.op, parts["right"])
         # Bare states, signals and numbers make one term, such as 20 - x, whatever the zero of x.
-        bare, terms = [], []
+        bare, terms = list[ast.expr](), list[ast.expr]()
         for term, unsigned in _summands(tree):
             plain = isinstance(unsigned, ast.Constant) or (
                 isinstance(unsigned, ast.Name) and unsigned.id not in (*self.inputs, *self.defined)

@@ -81,7 +81,7 @@ class Signal:
     high: float = np.inf
 
     def at(self, t: Array, epoch_s: float = 0.0) -> Array:
-        """`epoch_s` is the Unix time at which t is 0."""
+        """`epoch_s` is the Unix time at which t is 0. With none, that is a Monday's midnight."""
         return self.source.at(self._own_time(t, epoch_s)[1])
 
     def without_jumps(self, t: Array, epoch_s: float) -> Array:
@@ -92,7 +92,7 @@ class Signal:
         return np.asarray(source.at(t) + repeats * np.diff(source.at(np.array([0, self.repeat_s]))))
 
     def _own_time(self, t: Array, epoch_s: float) -> tuple[Array | int, Array]:
-        if self.zone:
+        if self.zone and epoch_s > 0:
             t = _local(self.zone, t + epoch_s) + _SINCE_MONDAY_S
         return (0, t) if self.repeat_s is None else np.divmod(t, self.repeat_s)
 

@@ -38,6 +38,7 @@ class StatedModel:
     V: Array
     initial_mean: Array | None
     initial_covariance: Array | None
+    measured: list[str]  # the signals that are read after the outputs
     disturbances: list[str]
     typical: Array  # their values, which `offset` takes in
     E: Array
@@ -48,7 +49,14 @@ class StatedModel:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two models only if what was learned about one holds for the other."""
-        names = (self.states, self.inputs, self.outputs, self.disturbances, self.continuous)
+        names = (
+            self.states,
+            self.inputs,
+            self.outputs,
+            self.disturbances,
+            self.measured,
+            self.continuous,
+        )
         numbers: list[ArrayLike] = [self.period_s, self.delay_s, self.uncertainty, self.W, self.V]
         texts: list[object] = []
         for equations, matrices in (

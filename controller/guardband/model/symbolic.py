@@ -63,8 +63,8 @@ class Compiled:
     def __call__(self, rows: Array) -> Array:
         rows, found = np.ascontiguousarray(rows, float), np.empty((*rows.shape[:-1], self._size))
         buffer, run, _ = self._mapped(found.size // self._size)
-        buffer.set_arg(0, memoryview(rows))
-        buffer.set_res(0, memoryview(found))
+        buffer.set_arg(0, rows.data)
+        buffer.set_res(0, found.data)
         run()
         return found
 

@@ -137,7 +137,10 @@ class PolicyController:
         *,
         missed: int = 0,
         age: ArrayLike | None = None,
+        proposed: ArrayLike | None = None,
     ) -> Decision:
+        if proposed is not None:
+            raise InputError('proposed: expected only with law = "filter" in [control]')
         runs, ledger = self._runs, self._runs.runner.ledger
         reading, late = _one("y", y), 0.0 if age is None else _one("age", age)
         if missed < 0:
@@ -228,7 +231,7 @@ class PolicyController:
 
 def output_row(scenario: Scenario) -> Array:
     """The one output, as a weight on each state."""
-    return np.array(scenario.measurement.C[0] if scenario.measurement else [1.0])
+    return np.array(sensor.C[0] if (sensor := scenario.measurement) and sensor.C else [1.0])
 
 
 def _one(key: str, values: ArrayLike) -> float:

@@ -8,12 +8,13 @@ import numpy as np
 
 from guardband.build import build_controller, law_version
 from guardband.control.decision import Decision
+from guardband.controller import Controller
 from guardband.errors import InputError
 from guardband.interface import AnyController
 from guardband.replay.comparison import FLAG_FIELDS, Comparison, Difference
 from guardband.runlog.arrays import Block, blocks, vector_names, vectors
 from guardband.runlog.reader import Log, logged_scenario
-from guardband.runlog.records import Checkpoint, Reset, Step
+from guardband.runlog.records import Checkpoint, Reset, Step, Told
 
 DECIDED = ("u", "estimate", "mean", "margins", "psi", "backoff", "parameters")
 # What a controller may raise on gains or a state that it did not make.
@@ -79,6 +80,8 @@ def decide(controller: AnyController, records: list[Step]) -> list[Decision]:
     y = vectors(records, "y", len(scenario.outputs))
     applied = vectors(records, "applied", len(scenario.model.inputs))
     age = vectors(records, "age", len(scenario.outputs))
+    proposed = vectors(records, "proposed", len(scenario.model.inputs))
+    filtering = scenario.control.law == "filter"
     try:
         return [
             step(
@@ -86,6 +89,7 @@ def decide(controller: AnyController, records: list[Step]) -> list[Decision]:
                 None if record.applied is None else applied[k],
                 missed=record.missed,
                 age=None if record.age is None else age[k],
+                proposed=proposed[k] if filtering else None,
             )
             for k, record in enumerate(records)
         ]
@@ -132,6 +136,10 @@ class _Follower:
         for record in block.before:
             if isinstance(record, Reset):
                 self.controller.reset(record.tick)
+                continue
+            if isinstance(record, Told):
+                if isinstance(self.controller, Controller):
+                    self.controller.tell(record)
                 continue
             scenario = logged_scenario(record.scenario, self._log.files[0])
             if scenario != self.controller.scenario:

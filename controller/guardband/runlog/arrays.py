@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from guardband.errors import InputError
 from guardband.model import Array, Counts, Flags
 from guardband.runlog.reader import Log, LogPaths, logged_scenario, open_log
-from guardband.runlog.records import Change, Checkpoint, Event, Reset, Step
+from guardband.runlog.records import Change, Checkpoint, Event, Reset, Step, Told
 from guardband.scenario import Scenario
 
 Timed = TypeVar("Timed", Step, Event)
@@ -50,6 +50,8 @@ class Steps:
     backoff_adaptive: Array
     parameters: Array
     deviations: Array
+    signals: Array
+    proposed: Array
     # This step came one tick after the one before, with no reset or loss between them.
     follows: Flags
 
@@ -62,7 +64,7 @@ class Block:
     """Steps that one scenario governs, with no reset or checkpoint among them."""
 
     # What came since the last block: resets, changes and checkpoints, in order.
-    before: list[Reset | Change | Checkpoint]
+    before: list[Reset | Change | Told | Checkpoint]
     scenario: Scenario
     records: list[Step]
     events: list[Event]
@@ -114,7 +116,7 @@ def blocks(log: Log) -> Iterator[Block]:
                     yield block
                     block = _following(block)
                     held = block.records if kind is Step else block.events
-        elif kind in (Reset, Change, Checkpoint):
+        elif kind in (Reset, Change, Told, Checkpoint):
             for record in records:
                 if block.records:
                     yield block
@@ -128,8 +130,10 @@ def _following(block: Block) -> Block:
     return Block([], block.scenario, [], [], last_tick)
 
 
-def _after(block: Block, record: Reset | Change | Checkpoint, log: Log) -> Block:
+def _after(block: Block, record: Reset | Change | Told | Checkpoint, log: Log) -> Block:
     block.before.append(record)
+    if isinstance(record, Told):
+        return block
     if isinstance(record, Reset):
         return Block(block.before, block.scenario, [], block.events, None)
     scenario = logged_scenario(record.scenario, log.files[0])
@@ -161,6 +165,8 @@ def vector_names(
         **dict.fromkeys(("margins", "psi", "backoff"), limit_names),
         **dict.fromkeys(("backoff_noise", "backoff_parameters", "backoff_adaptive"), limit_names),
         **dict.fromkeys(("parameters", "deviations"), parameter_names),
+        "signals": list(scenario.signal),
+        "proposed": inputs * (scenario.control.law == "filter"),
     }
 
 

@@ -45,6 +45,8 @@ class Step(Entry):
     backoff_adaptive: Numbers | None = None
     parameters: Numbers | None = None
     deviations: Numbers | None = None
+    signals: Numbers | None = None
+    proposed: Numbers | None = None
 
 
 class Event(Entry):
@@ -64,6 +66,15 @@ class Change(Entry):
     """The controller took on this scenario's set points and limits."""
 
     scenario: dict[str, Any]
+
+
+class Told(Entry):
+    """The controller was told a "forecast" of a signal, a "recipe" order, or the "clock"."""
+
+    kind: str
+    name: str = ""
+    seconds: list[float] = msgspec.field(default_factory=list)
+    values: list[float] = msgspec.field(default_factory=list)
 
 
 class Checkpoint(Entry):
@@ -98,7 +109,7 @@ class End(Entry):
     dropped: Count = 0
 
 
-Record = Step | Event | Reset | Change | Checkpoint | Header | End
+Record = Step | Event | Reset | Change | Told | Checkpoint | Header | End
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder(Record).decode

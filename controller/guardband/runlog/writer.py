@@ -20,6 +20,7 @@ from guardband.runlog.records import (
     Numbers,
     Reset,
     Step,
+    Told,
     encode,
 )
 from guardband.runlog.sink import Abandoned, Rotation, Sink
@@ -113,6 +114,7 @@ class LogWriter:
         mode: str = AUTO,
         missed: int = 0,
         age: "Vector | None" = None,
+        proposed: "Vector | None" = None,
         late_s: float = 0.0,
         compute_s: float = 0.0,
         latency_s: float | None = None,
@@ -140,6 +142,7 @@ class LogWriter:
             round(compute_s, 7),
             latency_s and round(latency_s, 7),
         )
+        step.proposed = _numbers(proposed)
         if decision:
             _fill(step, decision)
         self._put(step)
@@ -163,6 +166,10 @@ class LogWriter:
         """The controller took up a state that no earlier record leads to."""
         if not self._gap:
             self._checkpoint()
+
+    def told(self, told: Told) -> None:
+        told.time_s = self.now()
+        self._put(told)
 
     def changed(self, scenario: Scenario) -> None:
         self._scenario = scenario
@@ -274,6 +281,7 @@ def _fill(step: Step, decision: "Decision") -> None:
     step.backoff_adaptive = decision.backoff_adaptive.tolist()
     step.parameters = decision.parameters.tolist()
     step.deviations = decision.deviations.tolist()
+    step.signals = decision.signals.tolist() or None
     step.branch = int(decision.branch)
     step.saturated = bool(decision.saturated)
     step.fault = bool(decision.fault)

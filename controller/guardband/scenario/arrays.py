@@ -73,11 +73,12 @@ def sensor_and_start(scenario: Scenario) -> StatedModel:
         initial_covariance=None
         if initial.covariance is None
         else _semidefinite("initial.covariance", initial.covariance, n),
+        measured=scenario.outputs[len(scenario.sensed) :],
         disturbances=[],
         typical=np.zeros(0),
         E=np.zeros((n, 0)),
         operating_point=np.append(x, u),
-        sensor=readings and curves(readings),
+        sensor=curves(readings) if readings else None,
     )
 
 

@@ -12,11 +12,11 @@ from guardband.scenario.stages import stages
 from guardband.scenario.table import unknown
 
 
-def with_setpoint(scenario: Scenario, values: dict[str, float]) -> Scenario:
+def with_setpoint(scenario: Scenario, values: Mapping[str, float | str]) -> Scenario:
     """The scenario with these set points added or moved."""
     replaced = with_aliases(scenario, values) - values.keys()
     kept = {name: value for name, value in scenario.setpoint.items() if name not in replaced}
-    return scenario_from_dict(scenario_to_dict(scenario) | {"setpoint": kept | values})
+    return scenario_from_dict(scenario_to_dict(scenario) | {"setpoint": kept | dict(values)})
 
 
 def find_limit(scenario: Scenario, name: str) -> Constraint | Joint:

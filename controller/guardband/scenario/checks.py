@@ -228,17 +228,9 @@ def _check_cap(key: str, cap: Constraint, scenario: Scenario) -> None:
     if any(stage.terms or stage.risk for stage in cap.schedule):
         raise InputError(f"{key}.schedule: expected only min and max, as this limit is hard")
     for _, form in stages(cap):
-        low, high = _numbers(form)
+        low, high = form.numbers
         if (low is not None and total < low) or (high is not None and total > high):
             raise InputError(f"{key}: expected room for the safe input, which comes to {total:g}")
-
-
-def _numbers(constraint: Constraint) -> tuple[float | None, float | None]:
-    """Its min and max, but for any signals."""
-    low, high = (
-        [b for b in constraint.bounds(s) if not isinstance(b, str)] for s in ("min", "max")
-    )
-    return max(low, default=None), min(high, default=None)
 
 
 def _check_constraint(key: str, constraint: Constraint, scenario: Scenario) -> None:
@@ -272,7 +264,7 @@ def _check_constraint(key: str, constraint: Constraint, scenario: Scenario) -> N
             raise InputError(f"{where}.terms: expected either these or an expression")
         if stated.expression is None and not any(stated.terms.values()):
             raise InputError(f"{where}.terms: expected at least one term that is not zero")
-        _check_order(where, *_numbers(stated))
+        _check_order(where, *stated.numbers)
         if stated.risk is not None:
             _check_risk(where, stated.risk)
 

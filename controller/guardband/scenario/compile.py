@@ -18,7 +18,7 @@ def compile_model(scenario: Scenario) -> Model:
 def compile_goal(scenario: Scenario) -> Goal:
     within = scenario.recipe.within if scenario.recipe else {}
     bands = [
-        min((within.get(each, np.inf) for each in with_aliases(scenario, [name])))
+        min(within.get(each, np.inf) for each in with_aliases(scenario, [name]))
         for name in scenario.setpoint
     ]
     limits, caps = scenario_limits(scenario), scenario_limits(scenario, scenario.caps)

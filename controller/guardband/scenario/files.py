@@ -117,7 +117,7 @@ def scenario_from_dict(data: dict[str, Any]) -> Scenario:
         if "rate_hz" in data:
             raise InputError("period_s: expected either this or rate_hz, not both")
         data = dict(data)
-        data["rate_hz"] = 1 / convert(data.pop("period_s"), _Period, "period_s")  # type: ignore[call-overload]
+        data["rate_hz"] = 1 / convert(data.pop("period_s"), _Period, "period_s")
     scenario = convert(data, Scenario)
     named = [
         replace(constraint, name=constraint.name or f"limit{index + 1}")

@@ -46,10 +46,10 @@ def scenario_limits(scenario: Scenario, constraints: list[Constraint] | None = N
     for row, (constraint, side, sign) in enumerate(sides):
         times, forms = zip(*stages(constraint), strict=True)
         in_force = np.searchsorted([tick(at_s) for at_s in times], starts, side="right") - 1
-        rows = np.array([signal_row(scenario, form.terms) for form in forms])
-        h[:, row] = sign * rows[in_force[: len(h)]]
-        numbers = [[b for b in form.bounds(side) if not isinstance(b, str)] for form in forms]
-        tightest = [max((sign * each for each in some), default=-np.inf) for some in numbers]
+        terms = np.array([signal_row(scenario, form.terms) for form in forms])
+        h[:, row] = sign * terms[in_force[: len(h)]]
+        numbers = (form.numbers[side == "max"] for form in forms)
+        tightest = [-np.inf if each is None else sign * each for each in numbers]
         fixed[:, row] = np.array(tightest)[in_force]
         named = scenario_values(
             scenario, [b for b in constraint.bounds(side) if isinstance(b, str)]
@@ -89,4 +89,4 @@ def _first_slopes(scenario: Scenario, found: "Curves") -> Array:
     point = np.append(sensor_and_start(scenario).operating_point, signals.typical)
     beside = point + (np.arange(len(point)) < n) * (1 + np.abs(point)) / 10
     at, near = np.nan_to_num(found(np.array([point, beside]))[1][:, :, :n], posinf=0, neginf=0)
-    return np.where(at.any(1, keepdims=True), at, near)
+    return np.asarray(np.where(at.any(1, keepdims=True), at, near))

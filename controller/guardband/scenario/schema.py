@@ -99,6 +99,12 @@ class Constraint(Table, frozen=True):
         bound: Bound | None = getattr(self, side)
         return bound if isinstance(bound, list) else [] if bound is None else [bound]
 
+    @property
+    def numbers(self) -> tuple[float | None, float | None]:
+        """Its min and max, but for any signals."""
+        low, high = ([b for b in self.bounds(s) if not isinstance(b, str)] for s in ("min", "max"))
+        return max(low, default=None), min(high, default=None)
+
 
 class Joint(Table, frozen=True):
     """One risk for the event that any of several constraints is broken."""

@@ -110,6 +110,13 @@ class Gust(Table, frozen=True):
     kick: dict[str, float]
 
 
+class Change(Table, frozen=True):
+    """From `at_s` on, these parameters of the equations are so many times what they were."""
+
+    at_s: NonNegative
+    times: dict[str, Number]
+
+
 class Simulation(Table, frozen=True):
     plant: Literal["linear", "quadrotor", "heater", "tcl", "motor"] = "linear"
     uncertainty: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
@@ -125,6 +132,7 @@ class Simulation(Table, frozen=True):
     bias: dict[str, float] = msgspec.field(default_factory=dict)
     sensor_bias: dict[str, float] = msgspec.field(default_factory=dict)
     gust: list[Gust] = msgspec.field(default_factory=list)
+    change: list[Change] = msgspec.field(default_factory=list)
     friction: dict[str, Span] = msgspec.field(default_factory=dict)
     backlash: dict[str, Span] = msgspec.field(default_factory=dict)
     sensor_lag_s: dict[str, Span] = msgspec.field(default_factory=dict)
@@ -168,7 +176,11 @@ def plant_parameters(simulation: Simulation) -> Table:
 def check_simulation(scenario: "Scenario") -> None:
     simulation, states = scenario.simulation, scenario.model.states
     _check_spans(simulation)
-    plant_parameters(simulation)
+    by_equations = simulation.plant == "linear" and scenario.model.equations is not None
+    if not by_equations:
+        plant_parameters(simulation)
+    if simulation.change and not by_equations:
+        raise InputError("simulation.change: expected only for a plant of [model.equations]")
     if simulation.signals and simulation.plant == "linear":
         raise InputError('simulation.signals: expected only with a plant other than "linear"')
     if simulation.terms and simulation.plant != "linear":
@@ -179,6 +191,10 @@ def check_simulation(scenario: "Scenario") -> None:
     pushable = states if simulation.plant == "linear" else signals
     named: list[tuple[str, Iterable[str], str, list[str]]] = [
         ("signals", simulation.signals, "signal", signals),
+        *(
+            (f"change[{i}].times", c.times, "parameter", [*scenario.parameter])
+            for i, c in enumerate(simulation.change)
+        ),
         ("bias", simulation.bias, "state", pushable),
         ("friction", simulation.friction, "state", pushable),
         ("backlash", simulation.backlash, "signal", [*scenario.model.inputs, *scenario.outputs]),

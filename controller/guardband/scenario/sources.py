@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from guardband.errors import InputError
 from guardband.model import Array
@@ -29,6 +30,18 @@ def scenario_values(scenario: Scenario, stated: Sequence[float | str]) -> Values
     ]
     signals = [list(scenario.signal).index(name) for name in names.values()]
     return Values(np.array(typical, float), list(names), signals)
+
+
+def thinned(scenario: Scenario, most: int = 1000) -> Scenario:
+    """With no more than about so many points in a signal, for a message that is sent often."""
+    signals = {}
+    for name, each in scenario.signal.items():
+        if each.packed and (stride := len(each.packed) // 16 // most) > 1:
+            each = replace(each, packed=unpacked(each.packed)[::stride].tobytes())
+        signals[name] = replace(
+            each, points=each.points and each.points[:: len(each.points) // most or 1]
+        )
+    return replace(scenario, signal=signals)
 
 
 def unpacked(packed: bytes) -> Array:
@@ -69,7 +82,7 @@ def _signal(scenario: Scenario, name: str) -> Signal:
         pairs = unpacked(stated.packed) if stated.packed else stated.points or stated.timetable()
         source = checked_points(f"{key}.points", np.asarray(pairs, float), low, high)
         values = source.values
-    error = stated.error and ForecastError(stated.error.std, stated.error.time_s)
+    error = ForecastError(stated.error.std, stated.error.time_s) if stated.error else None
     leeway = _ABSURD * ((error and error.std) or np.abs(values).max() or _ABSURD)
     return Signal(
         name,

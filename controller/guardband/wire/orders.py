@@ -1,6 +1,6 @@
 """What the daemon and its operators and viewers say to each other."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -40,7 +40,19 @@ class Auto(Message):
     over_s: Annotated[float, msgspec.Meta(ge=0, le=1e6)] | None = None
 
 
-Order = Look | Stop | Arming | Setpoint | Limit | Manual | Auto
+class Forecast(Message):
+    """`seconds` count from now."""
+
+    name: str
+    seconds: list[Finite]
+    values: list[Finite]
+
+
+class Recipe(Message):
+    action: Literal["start", "hold", "resume", "reset"]
+
+
+Order = Look | Stop | Arming | Setpoint | Limit | Manual | Auto | Forecast | Recipe
 
 
 def is_stop(order: Order) -> bool:
@@ -54,6 +66,14 @@ class Ask(Message):
     version: int
     order: Order
     token: int = 0
+
+
+class ForecastState(msgspec.Struct):
+    """`trouble` says what is wrong with a signal's forecast or reading, if anything is."""
+
+    age_s: float | None
+    ends_in_s: float | None
+    trouble: str | None
 
 
 class State(msgspec.Struct):
@@ -77,6 +97,10 @@ class State(msgspec.Struct):
     margins: dict[str, float | None]
     setpoint: dict[str, float]
     limits: dict[str, dict[str, float]]
+    signals: dict[str, float | None] = msgspec.field(default_factory=dict)
+    forecasts: dict[str, ForecastState] = msgspec.field(default_factory=dict)
+    # "ready", "running", "waiting" or "held", and the seconds that its clock reads.
+    recipe: tuple[str, float] | None = None
 
 
 class Answer(Message):
@@ -87,6 +111,24 @@ class Answer(Message):
     token: int = 0
     error: str | None = None
     bad_input: bool = False
+
+
+class Turn(Message):
+    """To the controller behind a safety filter, at each tick. None stands for no reading."""
+
+    version: int
+    turn: int
+    tick: int
+    y: list[float | None]
+    applied: list[float]
+
+
+class Proposal(Message):
+    """Its answer to one turn. With no turn, it only asks for them."""
+
+    version: int
+    turn: int = 0
+    u: list[Finite] = msgspec.field(default_factory=list)
 
 
 class Pulse(Message):

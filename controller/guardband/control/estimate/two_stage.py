@@ -210,7 +210,7 @@ class TwoStageFilter:
 
         This is Schmidt's consider filter: Joseph's form keeps the covariance true for any gain.
         """
-        found, resting = self._design.parameters, ~prior.heading.any(1)[:, None, None]
+        found, resting = self._design.parameters, ~prior.heading[:, None].any(2, keepdims=True)
         withheld = K[:, : found.terms] * resting
         as_loads = (found.as_loads * prior.instruments[:, None]) @ found.owners[:, : found.terms]
         K[:, found.terms :] += as_loads @ withheld

@@ -159,9 +159,9 @@ def _gentler(
     # A limit that is lost anyway is no reason to break another, such as a current or a tilt.
     overrun = overruns(strict)
     lost = programme.same_band[overrun.argmax() if overrun.max() > 1 else active.any(0).argmax()]
-    if (overrun[~lost] > 1).any() and (partly := gentle(lost)) is not None:
-        if np.log(overruns(partly) / overrun).sum() < 0:
-            return partly
+    partly = gentle(lost) if (overrun[~lost] > 1).any() else None
+    if partly is not None and np.log(overruns(partly) / overrun).sum() < 0:
+        return partly
     if not (active.any(0) & programme.coasts).any() or (gentlest := gentle(everything)) is None:
         return None
     departure = posed.free[0, 0] - (posed.free + programme.moves(to_rest[None]))[0, -1]

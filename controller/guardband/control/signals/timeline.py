@@ -1,11 +1,11 @@
 """Each signal's values from now on, and how far they may be off. Nothing here reads a clock."""
 
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from functools import lru_cache
 
 import numpy as np
 
-from guardband.control.state import Forecast, Future
+from guardband.control.state import Future
 from guardband.design.offline import Design
 from guardband.model import Array, Flags
 from guardband.model.problem import Goal
@@ -14,11 +14,6 @@ from guardband.model.signals import ForecastError, Points
 # In ticks. It puts a time that falls on a jump after it, whatever the rounding.
 _NUDGE = 1e-6
 _NEVER = -1e30
-
-
-def forecast_of(name: str, points: Points, now_s: float, last: Forecast | None) -> Forecast:
-    packed = b64encode(np.array([points.seconds, points.values], "<f8").tobytes()).decode()
-    return Forecast(name, packed, now_s, now_s - last.issued_s if last else 0.0)
 
 
 @lru_cache(128)
@@ -47,7 +42,7 @@ class Timeline:
     def first(self, runs: int) -> Future:
         readings = np.zeros((runs, len(self.measured)))
         return Future(
-            0, 0.0, [], "ready", np.zeros(runs), np.zeros(runs, bool), readings, readings + _NEVER
+            0, -1.0, [], "ready", np.zeros(runs), np.zeros(runs, bool), readings, readings + _NEVER
         )
 
     def now_s(self, future: Future) -> float:
