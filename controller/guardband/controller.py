@@ -105,6 +105,13 @@ class Controller:
         """From a python-control `StateSpace`, with its names and sample time."""
         return cls(scenario_from_system(system, **options))
 
+    @classmethod
+    def from_function(cls, function: Any, **options: Any) -> Self:
+        """From f(x, u, parameters), a CasADi function, or a python-control `nlsys`."""
+        from guardband.scenario.tracing import scenario_from_function
+
+        return cls(scenario_from_function(function, **options))
+
     @property
     def limit_names(self) -> list[str]:
         return self._stepper.aim.goal.limits.names

@@ -14,6 +14,7 @@ from functools import reduce
 from itertools import accumulate
 from operator import mul
 
+from guardband.link.tangent import as_matrices
 from guardband.scenario import Scenario
 from guardband.scenario.hardware import Response
 from guardband.scenario.schema import Input, Rows, Square
@@ -68,14 +69,12 @@ class Relation:
 
 def linear_model(scenario: Scenario) -> LinearModel | None:
     """All that the response trip needs of a scenario's model."""
-    model, sensor = scenario.model, scenario.measurement
-    n, m = len(model.states), len(model.inputs)
-    if (
-        model.A is None
-        or model.B is None
-        or n + m > _MAX_STATES_AND_INPUTS
-        or (sensor and not sensor.C)
-    ):
+    n, m = len(scenario.model.states), len(scenario.model.inputs)
+    tangent = as_matrices(scenario) if n + m <= _MAX_STATES_AND_INPUTS else None
+    if tangent is None:
+        return None
+    model, sensor = tangent.model, scenario.measurement
+    if model.A is None or model.B is None:
         return None
     rows = zip(_matrix(model.A, n), model.B, model.offset or [0.0] * n, strict=True)
     F = [[*a, *b, offset + dot(b, scenario.safe_input)] for a, b, offset in rows]

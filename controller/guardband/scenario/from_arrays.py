@@ -18,8 +18,8 @@ def scenario_from_arrays(
     A: ArrayLike,
     B: ArrayLike,
     *,
-    Q: ArrayLike,
-    R: ArrayLike,
+    Q: ArrayLike | None = None,
+    R: ArrayLike | None = None,
     noise_covariance: ArrayLike,
     time: str = "discrete",
     discount: float = 1.0,
@@ -49,12 +49,14 @@ def scenario_from_arrays(
     }
     if uncertainty is not None:
         model["uncertainty"] = uncertainty
-    data = {"model": model, "cost": {"Q": Q, "R": R, "discount": discount}, **tables}
+    model |= tables.pop("model", {})
+    cost = {"Q": Q, "R": R, "discount": discount} | tables.pop("cost", {})
+    data = {"model": model, "cost": cost, **tables}
     if C is not None or np.any(sensor_covariance):
         C = np.eye(len(A)) if C is None else _matrix("C", C)
         names = outputs or _numbered("y", len(C))
         data["measurement"] = {"outputs": names, "C": C, "noise_covariance": sensor_covariance}
-    return scenario_from_dict(msgspec.to_builtins(data, enc_hook=_plain))
+    return scenario_from_dict(msgspec.to_builtins(data, enc_hook=plain))
 
 
 def scenario_from_system(system: Any, **options: Any) -> Scenario:
@@ -101,7 +103,7 @@ def _with_feedthrough(scenario: Scenario, D: Array) -> Scenario:
         data["initial"]["mean"] = np.append(stated.initial_mean, scenario.safe_input)
     if stated.initial_covariance is not None:
         data["initial"]["covariance"] = np.pad(stated.initial_covariance, (0, m))
-    return scenario_from_dict(msgspec.to_builtins(data, enc_hook=_plain))
+    return scenario_from_dict(msgspec.to_builtins(data, enc_hook=plain))
 
 
 def _numbered(letter: str, count: int) -> list[str]:
@@ -115,7 +117,7 @@ def _matrix(key: str, value: ArrayLike) -> Array:
         raise InputError(f"{key}: expected a matrix of numbers") from None
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise InputError(f"expected numbers, text, lists or tables, got {type(value).__name__}")
     return value.tolist()
