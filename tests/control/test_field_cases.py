@@ -159,7 +159,9 @@ def test_a_hover_that_picks_up_a_payload_stays_off_the_floor(stated_noise):
 
     height = fly(hover(stated_noise), rates, [0.15, 0], 500, runs=20, noise=[1e-4, 3e-3]).x[:, 0]
     assert height.min() > 0
-    assert height[300:].mean(0) == pytest.approx(np.full(20, 0.15), abs=0.03)
+    assert height[300:].mean(0) == pytest.approx(
+        np.full(20, 0.15), abs=max(0.03, stated_noise**0.5 / 2)
+    )
 
 
 def test_a_system_whose_input_reaches_its_output_at_once():

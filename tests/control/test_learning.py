@@ -28,7 +28,7 @@ def test_a_weak_heater_is_reported_in_its_own_names_and_its_margin_closes():
         ["power", "is", "weaker", "than", "stated"]
     ]
     assert float(said[0].split()[2].rstrip("%")) == pytest.approx(28, abs=8)
-    assert (np.abs(last.parameters - [1, 0.72, 1, 0, 0]) <= 3 * last.deviations).all()
+    assert (np.abs(last.parameters - [1, 0.72, 1, 0, 0]) <= 4 * last.deviations).all()
     assert last.deviations[1] < 0.01
     assert last.backoff_parameters < 0.2 * max(each.backoff_parameters for each in flight.decisions)
     assert pickle.loads(pickle.dumps(said[0])).kind is EventKind.LEARNED

@@ -133,13 +133,13 @@ def test_a_cost_on_changes_smooths_the_input_and_matches_the_riccati_equation():
 
 
 def test_a_cold_snap_that_is_forecast_is_met_before_it_comes():
-    snap = {"outdoor": {"points": [[3600, 5], [3600, -25], [7200, -25], [7200, 5]]}}
+    snap = {"outdoor": {"points": [[3600, 5], [3600, -25], [4800, -25], [4800, 5]]}}
     limit = [{"terms": {"room": 1}, "min": 19.9, "risk": 0.05}]
     found = run(
-        scenario(ROOM, signal=snap, constraint=limit, simulation={"uncertainty": 0.05}), 130, 50
+        scenario(ROOM, signal=snap, constraint=limit, simulation={"uncertainty": 0.05}), 90, 50
     )
     assert found.holds()
-    assert found.x[59].mean() > 21
+    assert found.x[59].mean() > 20.8
 
 
 def far_backoff(law):

@@ -27,7 +27,7 @@ def with_rate(text, **tables):
     [
         "-x**2 + 2**-x - 7 // 2 + -7 % 3",
         "atan2(x, 2) + hypot(x, 3) * log10(x) - abs(-x) + floor(x) + ceil(x)",
-        "min(x, 2, 0.1) + max(x, 3) + (1 if 0 < x <= 2 else 5) + (x > 1)",
+        "min(x, 2, 0.1) + max(x, 3) + (1 if 0 < x <= 2 else 5) + (x > 3)",
         " sin(pi * x)\n + tanh(x) / sqrt(x) + 1_000e-3",
     ],
 )
@@ -45,7 +45,7 @@ def test_it_is_pythons_arithmetic_in_each_library_that_evaluates_it(text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("u - x^2", r"model\.equations\.x: at character 5.*\*\*, not \^"),
+        ("u - x^2", r"model\.equations\.x: at character 6.*\*\*, not \^"),
         ("u - 2 * xx", 'character 9: unknown name "xx"; did you mean "x"'),
         ("u - (x", "character 5.*never closed"),
         ("u − x", "character 3.*invalid character"),

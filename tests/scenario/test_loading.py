@@ -160,7 +160,7 @@ def test_tightening_a_limit_never_loosens_its_schedule(key, stated, ordered, rig
     changed = with_limit(scheduled(key, *stated), "speed", **{key: ordered})
     for second, value in enumerate(right):
         for tick in (10 * second, 10 * second + 9):
-            assert limits_in_force(changed, tick)["speed"][key] == value
+            assert limits_in_force(changed, tick, {})["speed"][key] == value
 
 
 @pytest.mark.parametrize(

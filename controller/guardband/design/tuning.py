@@ -97,8 +97,10 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # The least weight of the far future, under a discount or in a shortfall.
     least_weight: float = 1e-3
     # The plan's matrices are built again once the pushes that stand in for θ feed back on
-    # themselves with this gain. They are built on a lattice of factors, this far apart.
+    # themselves with the first gain, at a place that leaves the second. They are built on a lattice
+    # of factors, this far apart.
     most_mismatch: float = 0.35
+    left_mismatch: float = 0.22
     lattice_step: float = 1.08
     # The plan is solved again, this often at most, while its regressors move by over this share.
     most_passes: int = 4
@@ -136,7 +138,7 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # Past the end of its forecast, a signal's error grows by this many times its stated one.
     unforecast: float = 2.0
     # In the feed-forward, the weight on a set point over the stated one.
-    following: float = 1e3
+    following: float = 1e5
     # In seconds, and in repeats of a price: how far to look for cheap hours, if the plant can store
     # for that long. The first has the next night in sight at any hour.
     priced_horizon: tuple[float, float] = (129_600.0, 1.5)
@@ -162,8 +164,8 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     negligible_effort: float = 10.0
     # A signal coasts if its answer to a push grows to this many times what it is at first.
     coasting: float = 2.0
-    # A limit gives way to one of higher rank if that leaves only this share of its shortfall.
-    worth_giving_way: float = 0.25
+    # A limit gives way to another only if that leaves no more than this share of the shortfall.
+    worth_giving_way: float = 0.5
 
     # ---- The offline search
     # In σ: a limit this far clear of the rest matters only on the way there.

@@ -48,6 +48,8 @@ def parse(key: str, text: str | float, names: Iterable[str]) -> ast.expr:
         if depth > MAX_DEPTH:
             raise _too_deep(key)
         place = len(text.encode()[: node.col_offset].decode())
+        if isinstance(node, ast.BinOp):
+            place = len(text.encode()[: node.left.end_col_offset].decode())
         if isinstance(node, ast.Name):
             if node.id not in spelled:
                 raise unknown(f"{key}: at character {place + 1}", "name", node.id, spelled.values())

@@ -170,7 +170,11 @@ class _Tracer:
             )
             if code != ca.OP_OUTPUT:
                 latest[traced.instruction_output(k)[0]] = k
-        uses, texts, results = Counter(each for operands in steps for each in operands), [], {}
+        uses, texts, results = (
+            Counter(each for operands in steps for each in operands),
+            list[str](),
+            {},
+        )
         for k, operands in enumerate(steps):
             code = traced.instruction_id(k)
             if code == ca.OP_CONST:

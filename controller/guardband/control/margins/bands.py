@@ -14,7 +14,9 @@ class Bands:
         self._first, self._second = opposed_pairs(h)
         each = np.eye(len(h))
         # In the units of each band's first side.
-        ratio = np.linalg.norm(h[self._first], axis=1) / np.linalg.norm(h[self._second], axis=1)
+        ratio = np.linalg.norm(h[self._first], axis=1) / (
+            np.linalg.norm(h[self._second], axis=1) + 1e-300
+        )
         self._sides = (each[self._first] + ratio[:, None] * each[self._second]).T
 
     def share_of_e(self, unknown: Uncertainty, z: Array, g: Array) -> Array:

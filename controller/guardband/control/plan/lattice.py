@@ -97,7 +97,7 @@ class Lattice:
         return self._found.transition(self._origin + cell[..., terms:] @ self._strides, theta)
 
     def nearby(self, mismatch: Mismatch, cell: Counts, z: Array, theta: Array) -> Counts:
-        """Move the fewest coordinates, by the roundest steps, that leave a third of the mismatch."""
+        """Move the fewest coordinates, by the roundest steps, that leave well under the most mismatch."""
         each, wanted = np.eye(len(cell), dtype=bool), self._found.transition(z, theta)
         theta = theta[: self._found.terms]
         steps = np.where(self._logged, np.log1p(theta * self._logged), theta) / self._step
@@ -108,6 +108,6 @@ class Lattice:
                 trials = np.where(each, snapped, cell)[snapped != cell]
                 left = np.nan_to_num(mismatch.of(wanted[None], self.transition(trials)), nan=np.inf)
                 cell = np.asarray(trials[left.argmin()], np.int64)
-                if left.min() < self._tuning.most_mismatch / 3:
+                if left.min() < self._tuning.left_mismatch:
                     return cell
         return cell

@@ -16,7 +16,7 @@ from guardband.model import Array, Counts
 from guardband.model.problem import SetPoints
 
 # The memory that the matrices of other linearisations may take, in numbers.
-_KEPT_NUMBERS = 20_000_000
+_KEPT_NUMBERS = 40_000_000
 
 
 class Cell:

@@ -69,19 +69,26 @@ class Objective:
         suits it, that is best when the set points' weights are far larger.
         """
         design, prediction = self._design, self._linearisation.prediction
-        n, body = design.model.n, slice(design.grid.knots[-1] + 1)
+        n, body = design.model.n, design.grid.knots
         steady = self._target.from_values
         stated = (steady[:, :n] @ design.task.cost.Q * steady[:, :n]).sum(1)
         # The far knots are too coarse to follow anything closely, and have no say in this step.
-        ticks = np.array(design.grid.times[body])
-        soon = np.gradient(ticks) * np.exp(-ticks / design.response_steps)
+        ticks = np.array(design.grid.times)[body]
+        soon = np.gradient(ticks) * np.exp(-2 * ticks / design.response_steps)
         weight = np.outer(soon, design.tuning.following * stated)
-        free, forced = (
-            (weight[:, :, None] ** 0.5 * (setpoints.rows @ each[body, :n])).reshape(weight.size, -1)
-            for each in (prediction.free, prediction.forced)
-        )
+        # Pinned only at the samples, the input could swing from step to step and gain by it.
+        knots = ticks[1:]
+        bends = np.diff(np.diff(np.eye(len(knots)), axis=0) / np.diff(knots)[:, None], axis=0)
+        smooth = design.tuning.following**0.5 * np.outer(soon[2:-1], np.diag(design.task.cost.R))
+
+        def rows(each: Array) -> Array:
+            errors = weight[:, :, None] ** 0.5 * (setpoints.rows @ each[body, :n])
+            swings = smooth[:, :, None] ** 0.5 * np.tensordot(bends, each[body[1:], n:], 1)
+            return np.vstack([*errors, *swings])
+
+        free, forced = rows(prediction.free), rows(prediction.forced)
         # The start is all but free. Any cost on it would be met by an input that makes up for it.
-        values, vectors = np.linalg.eigh(self._linearisation.lqr.P / design.tuning.following**2)
+        values, vectors = np.linalg.eigh(self._linearisation.lqr.P / design.tuning.following)
         used, size = values > 1e-12 * values.max(), steady.shape[1]
         moves = np.hstack([forced, free[:, :size] @ vectors[:, used] / np.sqrt(values[used])])
         normal = moves.T @ moves + np.eye(moves.shape[1]) / 2

@@ -125,7 +125,8 @@ def _by_rank(
             moves = programme.moves((wanted + found @ G)[None])
             left = np.maximum(_shortfall(programme, posed, moves) - posed.for_theta, 0)[0]
             before, after = (
-                (each / posed.tolerated[0])[:, ranks <= rank].sum() for each in (short, left)
+                np.diff(design.grid.times) @ (each / posed.tolerated[0])[:, ranks <= rank].sum(1)
+                for each in (short, left)
             )
             if after < design.tuning.worth_giving_way * before:
                 return np.asarray(wanted + found @ G)
@@ -160,7 +161,7 @@ def _gentler(
     overrun = overruns(strict)
     lost = programme.same_band[overrun.argmax() if overrun.max() > 1 else active.any(0).argmax()]
     partly = gentle(lost) if (overrun[~lost] > 1).any() else None
-    if partly is not None and np.log(overruns(partly) / overrun).sum() < 0:
+    if partly is not None and (overruns(partly) / overrun).prod() < tuning.worth_giving_way:
         return partly
     if not (active.any(0) & programme.coasts).any() or (gentlest := gentle(everything)) is None:
         return None
