@@ -1,5 +1,8 @@
 """The safety filter, and a risk over a whole mission."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -95,6 +98,14 @@ def test_no_proposal_or_one_that_is_not_a_number_is_taken_for_the_safe_input():
     assert coasting.u < -2
     with pytest.raises(InputError, match='law = "filter"'):
         Controller(stock("motor")).step([-4, 0], proposed=[1])
+
+
+def test_the_gymnasium_wrapper_keeps_an_agent_that_always_pushes_within_its_limit():
+    example = runpy.run_path(str(Path(__file__).parents[2] / "deploy/gymnasium/safety_filter.py"))
+    speeds, changed = example["push_along"](example["filtered_pendulum"](), 120)
+    assert (np.abs(speeds) > 3).mean() <= 0.02
+    assert np.abs(speeds).max() > 2.8
+    assert not changed[:10].any()
 
 
 def test_a_risk_over_a_mission_is_delivered_and_not_wasted():

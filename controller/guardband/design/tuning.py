@@ -23,6 +23,8 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     backlash: tuple[float, float] = (3.5, 10.0)
     # At rest, none does until some term's effect moves by this share of the largest one's mean.
     least_move: float = 0.1
+    # Times the total variance of θ: the share of its effect that a tangent misses in equations.
+    second_order: float = 0.5
     # The least and the most that a term may be of what was stated. It never changes sign.
     weakest: float = 0.2
     strongest: float = 5.0

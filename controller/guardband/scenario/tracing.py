@@ -1,6 +1,7 @@
 """A model that is Python code or a CasADi function, as equations. Its log then needs no code."""
 
 import ast
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from numbers import Real
@@ -141,7 +142,10 @@ class _Tracer:
         for index in range(len(symbols)):
             symbols[index] = point[index]
         try:
-            traced = ca.Function("f", [point], [ca.densify(ca.SX(self._call(function, symbols)))])
+            # CasADi warns of any numpy function that is called on its symbols.
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                found = ca.densify(ca.SX(self._call(function, symbols)))
+            traced = ca.Function("f", [point], [found])
             expected = np.ravel(self._call(function, self._probe))
         except Exception as error:
             reason = (

@@ -171,8 +171,8 @@ class TwoStageFilter:
         M, value = M.reshape(*y.shape, *prior.sensitivity.shape[2:]), times(first.whiten, error)
         if not learned.covariance.any():
             return Innovation(first, value, M, noise, noise[:, None] ** -0.5 * self._outputs, value)
-        S = M[:, :, 0] @ learned.covariance @ M[:, :, 0].mT + noise[:, None] * self._outputs
-        whiten = whitener(S)
+        from_theta = M[:, :, 0] @ learned.covariance @ M[:, :, 0].mT
+        whiten = whitener(from_theta * (1 + self._bend(learned)) + noise[:, None] * self._outputs)
         return Innovation(first, value, M, noise, whiten, times(whiten, value) * np.sqrt(noise))
 
     def _error(self, prior: Estimate, y: Array, seen: Flags) -> tuple[Array, Array]:
@@ -185,6 +185,16 @@ class TwoStageFilter:
             error = y - predicted + times(C, move)
         return error, C
 
+    def _bend(self, learned: Learned) -> Array | float:
+        """Equations are not linear in θ. This is their second-order term's variance, over the first's.
+
+        Without it, one large move would leave the filter sure of a θ that is some percent off.
+        """
+        if not self._model.stated.equations:
+            return 0.0
+        variances = learned.covariance.diagonal(0, 1, 2)[:, : self._design.parameters.terms]
+        return np.asarray(self._design.tuning.second_order * variances.sum(1)[:, None, None])
+
     def _learn(
         self, prior: Estimate, learned: Learned, innovation: Innovation, alarm: Alarm | None
     ) -> Learned:
@@ -195,8 +205,9 @@ class TwoStageFilter:
             K = self._to_loads(K, prior)
             if alarm:
                 K[alarm.jump] = 0
-            kept = self._identity - K @ M
-            P = kept @ P @ kept.mT + (K * innovation.noise[:, None]) @ K.mT
+            taken = K @ M
+            kept, bent = self._identity - taken, self._bend(learned) * taken @ P @ taken.mT
+            P = kept @ P @ kept.mT + bent + (K * innovation.noise[:, None]) @ K.mT
             P = (P + P.mT) / 2
             theta = self._within_range(theta + times(K, innovation.value), P)
         if len(self._prior) and (creep := self._detector.creep(prior, learned)) is not None:
