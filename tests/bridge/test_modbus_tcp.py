@@ -1,11 +1,12 @@
 import socket
 import subprocess
+from contextlib import nullcontext
 
 import pytest
 
 from guardband.errors import InputError
 from guardband_bridge.drivers.modbus.tcp import with_header
-from guardband_bridge.errors import LineError, PortLost, Silence
+from guardband_bridge.errors import HalfOpen, Interrupted, LineError, PortLost, Silence
 from tests.bridge.helpers import (
     Rehearsal,
     Tampered,
@@ -90,6 +91,30 @@ def test_a_slow_loop_rides_out_a_pause_and_its_stop_waits_for_no_reply():
     assert next(at for at, u in changes if u == 0) - lapse_at < 0.05
 
 
+@pytest.mark.parametrize(
+    ("requests", "quiet_s", "late_s", "is_lost"),
+    [(2, 0.3, 9, True), (1, 5, 9, False), (2, 0.29, 9, False), (2, 5, 1, False)],
+)
+def test_it_is_half_open_after_two_requests_and_two_time_outs(requests, quiet_s, late_s, is_lost):
+    rehearsal = Rehearsal(HEATER)
+    rehearsal.inject(f"late@0={late_s}")
+    (port,) = rehearsal.bench.ports
+    for _ in range(requests):
+        port.request(rehearsal.sent[-1], 0.15)
+    port.pause(quiet_s)
+    with pytest.raises(HalfOpen) if is_lost else nullcontext():
+        port.require_alive()
+
+
+@pytest.mark.parametrize(
+    ("name", "rate_hz", "timeout_s"), [(HEATER, 50, 0.15), (HEATER, 0.1, 2), ("gateway", 0.1, 0.15)]
+)
+def test_the_time_out_follows_the_period_where_a_wait_can_be_cut_short(name, rate_hz, timeout_s):
+    driver = Rehearsal(example(name, rate_hz=rate_hz)).bench.devices[0].driver
+    assert driver.settings.timeout_s == timeout_s
+    assert driver.longest_write_s > 2 * timeout_s
+
+
 def test_a_dead_unit_behind_a_gateway_does_not_keep_another_from_its_stop():
     data = example(HEATER)
     table = data["device"][0]
@@ -116,11 +141,13 @@ def test_a_wrong_address_is_named(name, keys, words):
         Rehearsal(example(name, keys))
 
 
-def test_closing_drops_what_has_not_been_sent():
+def test_a_lapsed_command_never_leaves_and_closing_drops_what_is_unsent():
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = f"tcp://127.0.0.1:{server.getsockname()[1]}"
-        with connected(example(HEATER, {"port": port})):
-            far = server.accept()[0]
+        with connected(example(HEATER, {"port": port})) as (device,):
+            far, device.driver.port.hurry = server.accept()[0], lambda: True
+            with pytest.raises(Interrupted):
+                device.driver.port.send(b"on")
         with far, pytest.raises(ConnectionResetError):
             far.recv(1)
 

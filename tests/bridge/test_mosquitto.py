@@ -4,16 +4,16 @@ import gc
 import signal
 import subprocess
 import time
-from dataclasses import replace
 
 import psutil
 import pytest
 
 from guardband.errors import InputError
 from guardband.link.mqtt.broker import PASSWORD_VARIABLE, Broker
+from guardband.link.mqtt.messages import Message
 from guardband.scenario import scenario_from_dict
 from guardband_bridge.assembly import with_ports
-from guardband_bridge.errors import NoReading, PortLost
+from guardband_bridge.errors import Interrupted, NoReading, PortLost
 from tests.bridge.helpers import connected, example, on_pty, parsed, patient, require, saved
 from tests.bridge.proxy import Proxy
 from tests.bridge.test_processes import heating
@@ -71,15 +71,42 @@ def test_a_command_lost_on_a_half_open_connection_is_not_sent_again(broker):
         wait_until(lambda: heard() == "20")
         proxy.go_half_open()
         port = switch.driver.port
-        session, port.session = port.session, replace(port.session, lost_after_s=0.1)
-        with pytest.raises(PortLost, match="no answer"):
-            switch.drive(lambda: {"power": 30})
+        port.publish(Message("set", b"30"))
         port.close()
-        port.session = session
         port.open()
         switch.stop()
         broker.publish("set", "end")
         assert set(iter(heard, "end")) == {"0"}
+
+
+def test_a_lapsed_command_never_leaves_and_a_pause_of_our_own_loses_nothing(broker):
+    heard = broker.listen("set")
+    with connected(heater(broker.url)) as (switch, probe):
+        switch.driver.port.hurry = lambda: True
+        with pytest.raises(Interrupted):
+            switch.driver.write({"power": 20})
+        broker.publish("set", "nothing")
+        assert heard() == "nothing"
+        # Frozen while the answers to two round trips come, behind a reading.
+        port, clock = probe.driver.port, time.monotonic
+        port._connection.ping()
+        broker.publish("lab/probe", '{"celsius": 31}')
+        ping = port._connection.ping
+        port._connection.ping = lambda: (ping(), broker.publish("elsewhere", "1"))
+        port.now = lambda: clock() + 60
+        probe.read()
+
+
+def test_giving_way_does_not_put_off_finding_a_half_open_connection(broker):
+    with Proxy(broker.url) as proxy, connected(heater(proxy.url)) as (switch, _):
+        proxy.go_half_open()
+        port, clock = switch.driver.port, time.monotonic
+        port.hurry = lambda: True
+        with pytest.raises(Interrupted):
+            port.round_trip()
+        port.now = lambda: clock() + 4
+        with pytest.raises(PortLost, match="no answer for 4 s"):
+            port.round_trip()
 
 
 def test_reconnecting_leaves_no_descriptor_for_the_garbage_collector(broker):

@@ -1,9 +1,12 @@
 """The MQTT driver, in virtual time."""
 
+import threading
+
 import pytest
 
 from guardband.errors import InputError
 from guardband.link.mqtt.messages import Unreadable, number_in
+from guardband_bridge.check import check
 from tests.bridge.helpers import Rehearsal, example
 from tests.bridge.test_safety import driving
 
@@ -125,6 +128,30 @@ def test_a_state_may_lag_the_commands_but_not_stop_following_them():
     rehearsal.inject("silent@0")
     rehearsal.hold([20.0], 4.2)
     assert "power is 79, not the 20 last written" in rehearsal.fault
+
+
+def test_a_state_may_be_rounded_and_is_not_trusted_across_a_reconnection():
+    rehearsal = Rehearsal(heater({"topic": "set", "step": 1, "state": {"topic": "is"}}))
+    receive = rehearsal.emulator.receive
+    rehearsal.emulator.receive = lambda data, now: receive(data, now) + b".4"
+    rehearsal.hold([20.0], 5)
+    rehearsal.hold(None, 1)
+    assert (rehearsal.fault, rehearsal.bench.not_ready()) == (None, None)
+    rehearsal.inject("unplug@0+0.5", "silent@0")
+    rehearsal.hold(None, 2)
+    assert "yet to report" in rehearsal.bench.devices[0].problem
+
+
+def test_a_readings_age_is_no_part_of_the_latency():
+    rehearsal = driving(heater())
+    assert rehearsal.reading.age_s[0] > 0.1 > rehearsal.bench.interlock.latency_s(0.99)
+
+
+@pytest.mark.parametrize(("timeout_s", "is_ok"), [(60, True), (10, False)])
+def test_check_waits_for_a_report_as_long_as_the_scenario_would(timeout_s, is_ok):
+    data = heater(control={"sensor_timeout_s": timeout_s})
+    rehearsal = Rehearsal(data, faults=["silent@0+30"])
+    assert check(rehearsal.bench.buses, rehearsal.scenario, threading.Event()).ok == is_ok
 
 
 @pytest.mark.parametrize(("fault", "words"), [("sensor", "not a number"), ("oversize", "65,536")])

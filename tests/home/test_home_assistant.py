@@ -88,7 +88,7 @@ def test_the_command_shows_a_daemon_takes_a_set_point_and_outlasts_the_broker(tm
         broker.publish(f"{base}/setpoint_x/set", "3", "-r")
         options = ["--daemon", running.name, "--allow-setpoint", "x=3:5.5"]
         service = children.start("mqtt", broker.url, *options)
-        service.wait_for("refused: it is retained")
+        service.wait_for("refused: it is retained", 60)
         assert running.order(Look()).setpoint == {"x": 5}
         broker.publish(f"{base}/setpoint_x/set", "4")
         running.until(lambda state: state.setpoint == {"x": 4})

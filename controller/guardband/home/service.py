@@ -80,6 +80,8 @@ class Service:
     def _hear(self, telemetry: bytes, now: float) -> None:
         live, options, before = self._live, self._options, self._live.step
         live.hear(telemetry)
+        if live.trouble:
+            self._report(f"the daemon's telemetry cannot be read: {live.trouble}")
         if (pulse := live.pulse) and pulse.run != self._run:
             self.hang_up()
             self._run, self._daemon, before = pulse.run, pulse.state.name, None
