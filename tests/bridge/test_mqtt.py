@@ -176,8 +176,6 @@ def test_a_room_is_held_by_a_sensor_that_reports_on_change_every_few_minutes():
         control={"sensor_timeout_s": 900},
     )
     rehearsal, said = Rehearsal(data), []
-    for bus in rehearsal.bench.buses:
-        bus.interval_s = 5.0  # fewer polls, for a quick test
     (sensor,) = rehearsal.bench.ports[1].cable.emulators
     sensor.interval_s, wake = 120, sensor.wake
 

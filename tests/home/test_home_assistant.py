@@ -4,18 +4,20 @@ import pytest
 from msgspec.structs import replace
 
 from guardband.errors import InputError
+from guardband.examples import example_path
 from guardband.home.assistant import Assistant
 from guardband.home.discovery import slug
+from guardband.home.feeds import SetpointFeed
 from guardband.link.children import Children
-from guardband.link.mqtt.messages import Message
+from guardband.link.mqtt.messages import Message, Unreadable
 from guardband.runlog.records import Step
-from guardband.wire.orders import Look, Setpoint, State
+from guardband.scenario import load_scenario
+from guardband.wire.orders import ForecastState, Look, Setpoint, State
 from tests.daemon.running import daemon
 from tests.link.rig import tank
 from tests.mosquitto import retained, running_mosquitto
 from tests.support import guardband, wait_until
 
-COMMAND = "guardband/tank/setpoint_x/set"
 STATE = State(
     *("tank", 1, "", True, False, True, None, "auto", 1, 1, 0, 0, 0, "", None),
     *({"x": None}, {"u": 2.5}, {"full": 0.25}, {"x": 5.0}, {}),
@@ -54,23 +56,34 @@ def test_a_reading_stands_until_the_time_out_and_each_alarm_follows_its_cause():
 def test_it_is_read_only_unless_a_range_is_allowed():
     number = "homeassistant/number/guardband_tank/setpoint_x/config"
     view = assistant().view(STATE, 0)
-    assert (assistant().commands, view[number]) == ({}, b"")
+    assert view[number] == b""
     assert not any(b"command_topic" in payload for payload in view.values())
     config = json.loads(assistant(x=(3, 5.5)).view(STATE, 0)[number])
     assert (config["min"], config["max"], config["unit_of_measurement"]) == (3, 5.5, "m")
-    assert assistant(x=(3, 5.5)).order(Message(config["command_topic"], b"5.5")) == Setpoint(
-        {"x": 5.5}
-    )
+    assert config["command_topic"] == assistant().command_topic("x")
+    assert SetpointFeed(tank(), "x", 3, 5.5).order(Message("", b"5.5"), 0) == Setpoint({"x": 5.5})
     with pytest.raises(InputError, match='unknown signal "y"'):
-        assistant(y=(0, 1))
+        SetpointFeed(tank(), "y", 0, 1)
 
 
 @pytest.mark.parametrize(
     ("payload", "is_retained"), [(b"5.6", False), (b"2", False), (b"arm", False), (b"4", True)]
 )
 def test_any_other_command_is_refused(payload, is_retained):
-    with pytest.raises(InputError):
-        assistant(x=(3, 5.5)).order(Message(COMMAND, payload, is_retained))
+    with pytest.raises(Unreadable):
+        SetpointFeed(tank(), "x", 3, 5.5).order(Message("", payload, is_retained), 0)
+
+
+def test_the_bill_takes_each_input_at_the_price_of_its_own_period():
+    house = load_scenario(example_path("house"))
+    home, state = Assistant("house", house, "ha", {}), replace(STATE, margins={}, setpoint={})
+    for tick, missed, heat, price in [(0, 0, 9, 0.1), (1, 0, 4, -0.5), (3, 1, 2, 7), (9, 0, 5, 7)]:
+        home.note(Step(0, tick, [20], [heat], missed, signals=[0, 0, price, 20]), 0)
+    late = {"price": ForecastState(9, 9, "its forecast is late")}
+    found = shown(home.view(replace(state, signals={"price": 7}, forecasts=late), 0))
+    assert json.loads(found["Bill"])["total"] == 0.1 * 4 / 4 - 0.5 * 2 / 2
+    assert (found["price"], found["Forecast trouble"]) == ("7", "ON")
+    assert "Bill" not in shown(assistant().view(STATE, 0))
 
 
 def test_names_make_distinct_topics():
@@ -88,7 +101,7 @@ def test_the_command_shows_a_daemon_takes_a_set_point_and_outlasts_the_broker(tm
         broker.publish(f"{base}/setpoint_x/set", "3", "-r")
         options = ["--daemon", running.name, "--allow-setpoint", "x=3:5.5"]
         service = children.start("mqtt", broker.url, *options)
-        service.wait_for("refused: it is retained", 60)
+        service.wait_for("refused: the message is retained", 60)
         assert running.order(Look()).setpoint == {"x": 5}
         broker.publish(f"{base}/setpoint_x/set", "4")
         running.until(lambda state: state.setpoint == {"x": 4})
@@ -110,6 +123,7 @@ def test_the_command_shows_a_daemon_takes_a_set_point_and_outlasts_the_broker(tm
     [
         (["--allow-setpoint", "x=5"], "NAME=LOW:HIGH"),
         (["--allow-setpoint", "x=1:2", "--daemon", "ipc://none"], "name of a daemon"),
+        (["--signal", "price=prices/#"], "NAME=TOPIC"),
         ([], "expected mqtt://HOST:PORT"),
     ],
 )

@@ -10,6 +10,7 @@ from guardband.link.plant import Reading
 from guardband.scenario import Scenario
 from guardband_bridge.assembly import assemble
 from guardband_bridge.emulators.cable import Cable, Emulate, emulator_for
+from guardband_bridge.emulators.mqtt import pace_s
 from guardband_bridge.emulators.rig import Rig
 from guardband_bridge.emulators.virtual_ports import VirtualPort, virtual_port
 from guardband_bridge.plant import DevicePlant
@@ -38,6 +39,12 @@ class Bench(DevicePlant):
             emulators = [emulate(device.driver, rig) for device in bus.devices]
             port.cable = Cable(emulators, rig, port.line, seed)
             port.hurry = partial(self._hurry, port, port.hurry)
+        self._check_s = _CHECK_S
+        if all(port.line.has_broker for port in self.ports):
+            # At four polls a second, a room's week would take many minutes.
+            self._check_s = max(_CHECK_S, pace_s(scenario.period_s))
+            for bus in self.buses:
+                bus.interval_s = max(bus.interval_s, pace_s(scenario.period_s))
         self._news = interlock.listen()
         self._wake_at = [0.0] * len(self.buses)
         self._origin: float | None = None
@@ -65,7 +72,8 @@ class Bench(DevicePlant):
     def run_until(self, end: float) -> None:
         """With the loop's checks between, as in real time."""
         while self.clock < end - 1e-9:
-            self._run_buses(end if end < self.clock + 1.5 * _CHECK_S else self.clock + _CHECK_S)
+            step_s = self._check_s
+            self._run_buses(end if end < self.clock + 1.5 * step_s else self.clock + step_s)
             self.check()
 
     def _run_buses(self, end: float) -> None:

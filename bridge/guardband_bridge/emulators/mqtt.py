@@ -11,11 +11,19 @@ from guardband_bridge.emulators.base import Emulator
 from guardband_bridge.emulators.rig import Wiring
 
 
+def pace_s(period_s: float) -> float:
+    """A step that is fine enough for a slow plant, and short enough to renew an off-timer."""
+    return min(period_s / 100, 10.0)
+
+
 class Sensor(Emulator):
     def __init__(self, wiring: Wiring, driver: Listener, period_s: float) -> None:
         super().__init__(wiring)
         # Often enough for every tick to have a reading, and for arming not to wait.
-        self.interval_s, self._key = min(period_s / 2, 1.0), driver.source.key
+        self.interval_s, self._key = (
+            min(period_s / 2, max(1.0, pace_s(period_s))),
+            driver.source.key,
+        )
 
     def reset(self, now: float) -> None:
         self.wake_at = now + self.boot_s

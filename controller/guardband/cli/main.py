@@ -31,7 +31,7 @@ COMMANDS = {
         "bridge": "Connect real devices on serial ports or a network.",
         "ctl": "Send an operator command to a running daemon.",
         "watch": "Serve a live page and Prometheus metrics.",
-        "mqtt": "Show a running daemon in Home Assistant.",
+        "mqtt": "Show a daemon in Home Assistant, and pass it prices and weather.",
         "keys": "Make the keys for a link between two hosts.",
     },
     "Test with devices": {

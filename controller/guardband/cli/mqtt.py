@@ -9,6 +9,7 @@ import typer
 
 from guardband.cli.link_options import DaemonOption, KeysOption
 from guardband.errors import InputError
+from guardband.link.mqtt.messages import check_topic
 
 
 def command(
@@ -21,6 +22,10 @@ def command(
         list[str] | None,
         typer.Option(metavar="NAME=LOW:HIGH", help="Let Home Assistant move this set point."),
     ] = None,
+    signal: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=TOPIC[#KEY]", help="Take this signal's forecasts from a topic."),
+    ] = None,
     prefix: Annotated[
         str, typer.Option(help="Home Assistant's discovery prefix.")
     ] = "homeassistant",
@@ -32,14 +37,13 @@ def command(
     ] = None,
     keys: KeysOption = None,
 ) -> None:
-    """Show a running daemon in Home Assistant. It can never arm, or change a limit."""
+    """Show a daemon in Home Assistant, and pass it forecasts. It cannot arm, or change a limit."""
     from guardband.link.mqtt.broker import Broker
-    from guardband.link.mqtt.messages import check_topic
     from guardband.link.process import Notifier, background_stderr, stop_on_signals
 
     check_topic(prefix, "--prefix")
-    allowed = dict(map(_range, allow_setpoint or []))
-    if allowed and "://" in (daemon or ""):
+    allowed, signals = dict(map(_range, allow_setpoint or [])), dict(map(_source, signal or []))
+    if (allowed or signals) and "://" in (daemon or ""):
         raise InputError("--daemon: to send orders, expected the name of a daemon on this host")
     found = Broker(broker, "BROKER", password_file, ca_file)
     with ExitStack() as stack:
@@ -50,11 +54,23 @@ def command(
 
         for note in found.notes():
             say(f"note: {note}")
-        service, notifier = Service(found, Options(prefix, allowed), send_order, say), Notifier()
+        service, notifier = (
+            Service(found, Options(prefix, allowed, signals), send_order, say),
+            Notifier(),
+        )
         subscriber = stack.enter_context(Subscriber(daemon, keys))
         say("waiting for the daemon")
         notifier.ready()
         service.run(subscriber, stop, lambda: notifier.feed(time.monotonic()))
+
+
+def _source(word: str) -> tuple[str, tuple[str, str | None]]:
+    name, _, rest = word.partition("=")
+    topic, _, key = rest.partition("#")
+    if not (name and topic) or rest.endswith("#"):
+        raise InputError(f'--signal: expected NAME=TOPIC or NAME=TOPIC#KEY, got "{word}"')
+    check_topic(topic, "--signal")
+    return name, (topic, key or None)
 
 
 def _range(word: str) -> tuple[str, tuple[float, float]]:

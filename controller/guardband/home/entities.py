@@ -1,8 +1,10 @@
 """What Home Assistant is shown of a daemon."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from guardband.home.bill import Bill
 from guardband.home.discovery import Entity, slug
 from guardband.scenario import Scenario
 from guardband.scenario.units import unit_of, unit_of_limit
@@ -18,7 +20,7 @@ def setpoint_key(name: str) -> str:
 
 
 def entities(
-    scenario: Scenario, state: State, readings: Mapping[str, float], allowed: Ranges
+    scenario: Scenario, state: State, readings: Mapping[str, float], allowed: Ranges, bill: Bill
 ) -> Iterator[Entity]:
     """`readings` holds those that are not yet stale."""
     yield Entity("sensor", "mode", "Mode", state.mode, {})
@@ -32,6 +34,11 @@ def entities(
     for name, margin in state.margins.items():
         unit = unit_of_limit(scenario, name)
         yield _measure(f"margin_{slug(name)}", f"Margin to {name}", margin, unit)
+    for name, value in state.signals.items():
+        if name not in scenario.outputs:
+            yield _measure(f"signal_{slug(name)}", name, value, unit_of(scenario, name))
+    if bill.prices:
+        yield _total(bill)
     for name in dict.fromkeys([*state.setpoint, *allowed]):
         key, value, unit = setpoint_key(name), state.setpoint.get(name), unit_of(scenario, name)
         entity = _measure(key, f"Set point of {name}", value, unit)
@@ -48,6 +55,7 @@ def _alarms(scenario: Scenario, state: State, readings: Mapping[str, float]) -> 
         "Plant lost": not state.connected,
         "Sensor silent": len(readings) < len(scenario.outputs),
         "Limit crossed": any((margin or 0) < 0 for margin in state.margins.values()),
+        "Forecast trouble": any(each.trouble for each in state.forecasts.values()),
         "Log failing": state.log_error is not None,
     }.items():
         key = name.lower().replace(" ", "_")
@@ -57,6 +65,17 @@ def _alarms(scenario: Scenario, state: State, readings: Mapping[str, float]) -> 
 def _measure(key: str, name: str, value: float | None, unit: str) -> Entity:
     """It has no device class, since Home Assistant would convert a margin as a temperature."""
     return Entity("sensor", key, name, value, _unit(unit) | {"state_class": "measurement"})
+
+
+def _total(bill: Bill) -> Entity:
+    """With the time at which it began, Home Assistant's statistics add up across restarts."""
+    state = json.dumps({"total": round(bill.total, 4), "since": bill.since.isoformat()})
+    options = {
+        "state_class": "total",
+        "value_template": "{{ value_json.total }}",
+        "last_reset_value_template": "{{ value_json.since }}",
+    }
+    return Entity("sensor", "bill", "Bill", state, options)
 
 
 def _unit(unit: str) -> dict[str, Any]:

@@ -4,20 +4,21 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from guardband.errors import InputError
 from guardband.home.assistant import Assistant
 from guardband.home.entities import Ranges
+from guardband.home.feeds import SetpointFeed, SignalFeed
 from guardband.link.mqtt.broker import Broker, BrokerLost
 from guardband.link.mqtt.connection import Connection
-from guardband.link.mqtt.messages import Message
+from guardband.link.mqtt.messages import Message, Unreadable
 from guardband.link.operator import Declined
 from guardband.link.process import Say
 from guardband.link.telemetry import Subscriber
 from guardband.replay.live import Live
-from guardband.scenario import scenario_from_dict
+from guardband.scenario import Scenario, scenario_from_dict
 from guardband.wire.orders import Order
 
 _PATIENCE_S = 10.0
@@ -30,6 +31,8 @@ _UPDATE_S = 1.0
 class Options:
     prefix: str
     allowed: Ranges
+    # For each signal, its topic and the key within a payload.
+    signals: Mapping[str, tuple[str, str | None]]
 
 
 class Service:
@@ -40,6 +43,7 @@ class Service:
         self._broker, self._options, self._send, self._say = broker, options, send, say
         self._live, self._id = Live(_UPDATE_S), f"guardband{secrets.token_hex(7)}"
         self._assistant: Assistant | None = None
+        self._feeds: list[tuple[str, SetpointFeed | SignalFeed]] = []
         self._connection: Connection | None = None
         self._run = self._daemon = self._said = ""
         self._retained: dict[str, bytes] = {}
@@ -78,36 +82,53 @@ class Service:
         self._connection, self._retained, self._waiting = None, {}, {}
 
     def _hear(self, telemetry: bytes, now: float) -> None:
-        live, options, before = self._live, self._options, self._live.step
+        live, before = self._live, self._live.step
         live.hear(telemetry)
         if live.trouble:
             self._report(f"the daemon's telemetry cannot be read: {live.trouble}")
         if (pulse := live.pulse) and pulse.run != self._run:
-            self.hang_up()
-            self._run, self._daemon, before = pulse.run, pulse.state.name, None
-            scenario = scenario_from_dict(pulse.scenario)
-            self._assistant = Assistant(self._daemon, scenario, options.prefix, options.allowed)
+            self._run, before = pulse.run, None
+            self._meet(pulse.state.name, scenario_from_dict(pulse.scenario))
         if self._assistant and live.step and live.step is not before:
             self._assistant.note(live.step, now)
 
+    def _meet(self, daemon: str, scenario: Scenario) -> None:
+        """A new connection brings a new daemon the retained forecasts."""
+        self.hang_up()
+        options, self._daemon = self._options, daemon
+        assistant = self._assistant = Assistant(daemon, scenario, options.prefix, options.allowed)
+        self._feeds = [
+            (topic, SignalFeed(scenario, name, key))
+            for name, (topic, key) in options.signals.items()
+        ]
+        for name, (low, high) in options.allowed.items():
+            feed = SetpointFeed(scenario, name, low, high)
+            self._feeds.append((assistant.command_topic(name), feed))
+
     def _update(self, assistant: Assistant, now: float) -> None:
         if self._connection is None:
-            topics = list(assistant.commands)
+            topics = list(dict(self._feeds))
             self._connection = Connection(
                 self._broker, self._id, topics, assistant.will, _PATIENCE_S
             )
             self._report(f"showing {self._daemon} on {self._broker.url}")
-        while self._waiting:
-            _, message = self._waiting.popitem()
-            try:
-                self._send(assistant.order(message), self._daemon)
-            except (InputError, Declined) as error:
-                self._say(f"{message.topic}: refused: {error}")
+        self._pass_on_orders()
         state = self._live.pulse.state if self._live.pulse and self._live.up else None
         for topic, payload in assistant.view(state, now).items():
             if self._retained.get(topic) != payload:
                 self._retained[topic] = payload
                 self._connection.publish(Message(topic, payload, retained=True))
+
+    def _pass_on_orders(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for topic, feed in self._feeds:
+            try:
+                if topic in waiting:
+                    self._send(feed.order(waiting[topic], time.time()), self._daemon)
+            except Unreadable as error:
+                self._say(f"{topic}: refused: the message {error}")
+            except (InputError, Declined) as error:
+                self._say(f"{topic}: refused: {error}")
 
     def _report(self, news: str) -> None:
         if news != self._said:

@@ -48,7 +48,11 @@ def value_in(payload: bytes, key: str | None) -> Any:
 
 
 def number_in(payload: bytes, key: str | None, words: Mapping[str, float] | None = None) -> float:
-    word = str(value := value_in(payload, key)).strip().casefold()
+    return number_of(value_in(payload, key), words)
+
+
+def number_of(value: Any, words: Mapping[str, float] | None = None) -> float:
+    word = str(value).strip().casefold()
     known = _WORDS | {each.casefold(): number for each, number in (words or {}).items()}
     with suppress(ValueError):
         if abs(number := known[word] if word in known else float(word)) <= _MAX_NUMBER:
