@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -8,11 +9,14 @@ from guardband.examples import example_path
 from guardband.home.assistant import Assistant
 from guardband.home.discovery import slug
 from guardband.home.feeds import SetpointFeed
+from guardband.home.service import Options, Service
 from guardband.link.children import Children
+from guardband.link.mqtt.broker import Broker
 from guardband.link.mqtt.messages import Message, Unreadable
-from guardband.runlog.records import Step
-from guardband.scenario import load_scenario
-from guardband.wire.orders import ForecastState, Look, Setpoint, State
+from guardband.runlog.records import Step, encode
+from guardband.scenario import load_scenario, scenario_to_dict
+from guardband.wire.messages import VERSION
+from guardband.wire.orders import ForecastState, Look, Pulse, Setpoint, State
 from tests.daemon.running import daemon
 from tests.link.rig import tank
 from tests.mosquitto import retained, running_mosquitto
@@ -36,6 +40,7 @@ def shown(view):
 
 def test_a_reading_stands_until_the_time_out_and_each_alarm_follows_its_cause():
     home = assistant()
+    assert shown(home.view(STATE, 0))["Sensor silent"] == "OFF"
     home.note(Step(0, 0, [5.75]), 0.0)
     home.note(Step(0, 1, [None]), 1.0)
     calm = shown(home.view(STATE, 2.0))
@@ -84,6 +89,28 @@ def test_the_bill_takes_each_input_at_the_price_of_its_own_period():
     assert json.loads(found["Bill"])["total"] == 0.1 * 4 / 4 - 0.5 * 2 / 2
     assert (found["price"], found["Forecast trouble"]) == ("7", "ON")
     assert "Bill" not in shown(assistant().view(STATE, 0))
+
+
+def test_a_silent_daemon_is_unavailable_and_a_new_one_gets_the_retained_forecast(tmp_path):
+    scenario, orders = scenario_to_dict(load_scenario(example_path("house"))), []
+    state, options = (
+        replace(STATE, margins={}, setpoint={}),
+        Options("ha", {}, {"price": ("p", None)}),
+    )
+    with running_mosquitto(tmp_path) as broker:
+        broker.publish("p", "[[4e9, 0.5]]", "-r")
+        available, clock = broker.listen("guardband/tank/availability"), itertools.count()
+        service = Service(
+            Broker(broker.url, ""), options, lambda order, _: orders.append(order), print
+        )
+        for count, run in enumerate("ab", 1):
+            pulse = encode(Pulse(VERSION, run, state, [], scenario))
+            wait_until(lambda n=count, p=pulse: service.turn(p, next(clock)) or len(orders) == n)
+            wait_until(lambda: available() == "online")
+            for _ in range(3):
+                service.turn(None, next(clock))
+            assert available() == "offline"
+        service.hang_up()
 
 
 def test_names_make_distinct_topics():

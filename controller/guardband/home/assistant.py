@@ -19,7 +19,7 @@ class Assistant:
         self._bill = Bill(scenario)
         self.will = Message(self._discovery.availability_topic, OFFLINE, retained=True)
         # Each output's last value and when it came, since many steps have no new one.
-        self._readings: dict[str, tuple[float, float]] = {}
+        self._readings: dict[str, tuple[float | None, float]] = {}
 
     def command_topic(self, name: str) -> str:
         return self._discovery.command_topic(setpoint_key(name))
@@ -34,6 +34,9 @@ class Assistant:
         """What the broker should retain, by topic. A daemon that is silent has no state."""
         if state is None:
             return {self.will.topic: OFFLINE}
+        for name in self._scenario.outputs:
+            # In a slow loop, the first step with a reading may be long in coming.
+            self._readings.setdefault(name, (state.outputs.get(name), now))
         since, discovery = now - self._scenario.sensor_timeout_s, self._discovery
         readings = {name: value for name, (value, at) in self._readings.items() if at >= since}
         # An empty message removes the kind of entity that an earlier run may have made of it.

@@ -11,6 +11,7 @@ from guardband.scenario.units import unit_of, unit_of_limit
 from guardband.wire.orders import State
 
 Ranges = Mapping[str, tuple[float, float]]
+Readings = Mapping[str, float | None]
 # Home Assistant's own least step.
 _STEP = 0.001
 
@@ -20,7 +21,7 @@ def setpoint_key(name: str) -> str:
 
 
 def entities(
-    scenario: Scenario, state: State, readings: Mapping[str, float], allowed: Ranges, bill: Bill
+    scenario: Scenario, state: State, readings: Readings, allowed: Ranges, bill: Bill
 ) -> Iterator[Entity]:
     """`readings` holds those that are not yet stale."""
     yield Entity("sensor", "mode", "Mode", state.mode, {})
@@ -49,7 +50,7 @@ def entities(
         yield entity
 
 
-def _alarms(scenario: Scenario, state: State, readings: Mapping[str, float]) -> Iterator[Entity]:
+def _alarms(scenario: Scenario, state: State, readings: Readings) -> Iterator[Entity]:
     for name, is_on in {
         "Tripped": state.fault is not None,
         "Plant lost": not state.connected,

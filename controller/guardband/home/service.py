@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import msgspec
+
 from guardband.errors import InputError
 from guardband.home.assistant import Assistant
 from guardband.home.entities import Ranges
@@ -17,14 +19,17 @@ from guardband.link.mqtt.messages import Message, Unreadable
 from guardband.link.operator import Declined
 from guardband.link.process import Say
 from guardband.link.telemetry import Subscriber
-from guardband.replay.live import Live
+from guardband.replay.live import SILENCE_S
+from guardband.runlog.records import Event, Step
 from guardband.scenario import Scenario, scenario_from_dict
-from guardband.wire.orders import Order
+from guardband.wire.orders import Order, Pulse
 
 _PATIENCE_S = 10.0
 _TURN_S = 0.05
 # Home Assistant stores every change, and the daemon saves every order.
 _UPDATE_S = 1.0
+
+_decode = msgspec.json.Decoder(Step | Event | Pulse).decode
 
 
 @dataclass(frozen=True)
@@ -41,15 +46,16 @@ class Service:
     ) -> None:
         """`send` gives an order to the daemon of that name."""
         self._broker, self._options, self._send, self._say = broker, options, send, say
-        self._live, self._id = Live(_UPDATE_S), f"guardband{secrets.token_hex(7)}"
+        self._id = f"guardband{secrets.token_hex(7)}"
+        self._pulse: Pulse | None = None
         self._assistant: Assistant | None = None
         self._feeds: list[tuple[str, SetpointFeed | SignalFeed]] = []
         self._connection: Connection | None = None
-        self._run = self._daemon = self._said = ""
+        self._daemon = self._said = ""
         self._retained: dict[str, bytes] = {}
         # The newest message of each topic.
         self._waiting: dict[str, Message] = {}
-        self._update_at = -math.inf
+        self._update_at = self._heard_at = -math.inf
         try:
             Connection(broker, self._id, [], None, _PATIENCE_S).close(send_will=False)
         except BrokerLost as error:
@@ -82,15 +88,17 @@ class Service:
         self._connection, self._retained, self._waiting = None, {}, {}
 
     def _hear(self, telemetry: bytes, now: float) -> None:
-        live, before = self._live, self._live.step
-        live.hear(telemetry)
-        if live.trouble:
-            self._report(f"the daemon's telemetry cannot be read: {live.trouble}")
-        if (pulse := live.pulse) and pulse.run != self._run:
-            self._run, before = pulse.run, None
-            self._meet(pulse.state.name, scenario_from_dict(pulse.scenario))
-        if self._assistant and live.step and live.step is not before:
-            self._assistant.note(live.step, now)
+        try:
+            news = _decode(telemetry)
+        except msgspec.DecodeError as error:
+            self._report(f"the daemon's telemetry cannot be read: {error}")
+            return
+        if isinstance(news, Pulse):
+            if self._pulse is None or news.run != self._pulse.run:
+                self._meet(news.state.name, scenario_from_dict(news.scenario))
+            self._pulse, self._heard_at = news, now
+        elif isinstance(news, Step) and self._assistant:
+            self._assistant.note(news, now)
 
     def _meet(self, daemon: str, scenario: Scenario) -> None:
         """A new connection brings a new daemon the retained forecasts."""
@@ -113,7 +121,7 @@ class Service:
             )
             self._report(f"showing {self._daemon} on {self._broker.url}")
         self._pass_on_orders()
-        state = self._live.pulse.state if self._live.pulse and self._live.up else None
+        state = self._pulse.state if self._pulse and now - self._heard_at < SILENCE_S else None
         for topic, payload in assistant.view(state, now).items():
             if self._retained.get(topic) != payload:
                 self._retained[topic] = payload
