@@ -11,7 +11,7 @@ from functools import partial
 from guardband.replay.recompute import replay
 from guardband.runlog.reader import open_log
 from tests.campaign.judge import SAFE_WITHIN_S, Findings, driven_in
-from tests.campaign.network_rigs import NetworkRig
+from tests.campaign.network_rigs import NETWORK_FAULTS, NetworkRig
 from tests.campaign.rigs import BridgeRig, SimulatorRig
 
 RIGS = {
@@ -90,6 +90,8 @@ def _plan(rig, count, only):
     if count < len(kinds):
         # A weight under 1 marks a fault that takes too long for a short campaign.
         kinds = [kind for kind in kinds if rig.faults[kind] >= 1]
+        if own := [kind for kind in kinds if kind in NETWORK_FAULTS]:
+            kinds = own  # the other rigs have the rest
     extra = rig.rng.choices(
         kinds, [rig.faults[kind] for kind in kinds], k=max(0, count - len(kinds))
     )

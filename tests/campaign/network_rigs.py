@@ -9,7 +9,7 @@ from tests.campaign.rigs import BridgeRig, span
 from tests.mosquitto import publish, retained
 
 KINDS = ("late", "repeat", "oversize", "silent", "reset", "unplug")
-FAULTS = (*(f"network_{kind}" for kind in KINDS), "half_open", "retained_reading")
+NETWORK_FAULTS = (*(f"network_{kind}" for kind in KINDS), "half_open", "retained_reading")
 # Long enough for a command that outlasts it to fail the campaign.
 WATCH_S = 0.8
 
@@ -25,7 +25,9 @@ class NetworkRig(BridgeRig):
         url = self.start_emulator()
         self.proxy = self.stack.enter_context(Proxy(url))
         self.broker_port = url.rpartition(":")[2]
-        self.faults |= dict.fromkeys(FAULTS if url.startswith("mqtt") else FAULTS[:-1], 4)
+        self.faults |= dict.fromkeys(
+            NETWORK_FAULTS if url.startswith("mqtt") else NETWORK_FAULTS[:-1], 4
+        )
         return self.proxy.url
 
     def inject(self, fault):

@@ -1,27 +1,15 @@
 import pytest
 
+from guardband_bridge.emulators.mosquitto import find_mosquitto
 from tests.campaign.campaign import RIGS, run_campaign
 from tests.campaign.judge import driven_in, judge
-from tests.campaign.network_rigs import FAULTS
 from tests.campaign.relay import Delivery
 from tests.link.rig import tank
-from tests.mosquitto import require_mosquitto
-
-NETWORKED = ["modbus-tcp", "mqtt"]
 
 
-@pytest.mark.parametrize(
-    ("rigs", "each", "only"),
-    [
-        ([name for name in RIGS if name not in NETWORKED], 16, None),
-        (NETWORKED, len(FAULTS), FAULTS),
-    ],
-    ids=["local", "networked"],
-)
-def test_a_short_campaign_finds_nothing(rigs, each, only, tmp_path):
-    if "mqtt" in rigs:
-        require_mosquitto()
-    for result in run_campaign(tmp_path, rigs, each * len(rigs), seed=1, only=only):
+def test_a_short_campaign_finds_nothing(tmp_path):
+    rigs = [name for name in RIGS if name != "mqtt" or find_mosquitto()]
+    for result in run_campaign(tmp_path, rigs, faults=16 * len(rigs), seed=1):
         assert not result.problems, str(result)
         assert result.findings.inputs > 10
         assert result.findings.safe_after_s

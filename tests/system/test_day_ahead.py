@@ -78,5 +78,4 @@ def test_a_history_export_becomes_a_room_that_avoids_the_dear_hours(tmp_path, mo
     print(f"{dear:.2f} of {kwh.sum():.1f} kWh were dear; {room.min():.2f} to {room.max():.2f} °C")
     # Held at 19 °C throughout, it would take 4.5 kWh in those hours.
     assert dear < 2
-    assert np.mean((room < 19) | (room > 23)) <= 0.1
-    assert room.max() > 21.5
+    assert 18.9 < room.min() < 22 < room.max() < 23.1
