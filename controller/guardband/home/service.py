@@ -4,32 +4,40 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+
+import msgspec
 
 from guardband.errors import InputError
 from guardband.home.assistant import Assistant
 from guardband.home.entities import Ranges
+from guardband.home.feeds import SetpointFeed, SignalFeed
 from guardband.link.mqtt.broker import Broker, BrokerLost
 from guardband.link.mqtt.connection import Connection
-from guardband.link.mqtt.messages import Message
+from guardband.link.mqtt.messages import Message, Unreadable
 from guardband.link.operator import Declined
 from guardband.link.process import Say
 from guardband.link.telemetry import Subscriber
-from guardband.replay.live import Live
-from guardband.scenario import scenario_from_dict
-from guardband.wire.orders import Order
+from guardband.replay.live import SILENCE_S
+from guardband.runlog.records import Event, Step
+from guardband.scenario import Scenario, scenario_from_dict
+from guardband.wire.orders import Order, Pulse
 
 _PATIENCE_S = 10.0
 _TURN_S = 0.05
 # Home Assistant stores every change, and the daemon saves every order.
 _UPDATE_S = 1.0
 
+_decode = msgspec.json.Decoder(Step | Event | Pulse).decode
+
 
 @dataclass(frozen=True)
 class Options:
     prefix: str
     allowed: Ranges
+    # For each signal, its topic and the key within a payload.
+    signals: Mapping[str, tuple[str, str | None]]
 
 
 class Service:
@@ -38,14 +46,16 @@ class Service:
     ) -> None:
         """`send` gives an order to the daemon of that name."""
         self._broker, self._options, self._send, self._say = broker, options, send, say
-        self._live, self._id = Live(_UPDATE_S), f"guardband{secrets.token_hex(7)}"
+        self._id = f"guardband{secrets.token_hex(7)}"
+        self._pulse: Pulse | None = None
         self._assistant: Assistant | None = None
+        self._feeds: list[tuple[str, SetpointFeed | SignalFeed]] = []
         self._connection: Connection | None = None
-        self._run = self._daemon = self._said = ""
+        self._daemon = self._said = ""
         self._retained: dict[str, bytes] = {}
         # The newest message of each topic.
         self._waiting: dict[str, Message] = {}
-        self._update_at = -math.inf
+        self._update_at = self._heard_at = -math.inf
         try:
             Connection(broker, self._id, [], None, _PATIENCE_S).close(send_will=False)
         except BrokerLost as error:
@@ -78,34 +88,55 @@ class Service:
         self._connection, self._retained, self._waiting = None, {}, {}
 
     def _hear(self, telemetry: bytes, now: float) -> None:
-        live, options, before = self._live, self._options, self._live.step
-        live.hear(telemetry)
-        if (pulse := live.pulse) and pulse.run != self._run:
-            self.hang_up()
-            self._run, self._daemon, before = pulse.run, pulse.state.name, None
-            scenario = scenario_from_dict(pulse.scenario)
-            self._assistant = Assistant(self._daemon, scenario, options.prefix, options.allowed)
-        if self._assistant and live.step and live.step is not before:
-            self._assistant.note(live.step, now)
+        try:
+            news = _decode(telemetry)
+        except msgspec.DecodeError as error:
+            self._report(f"the daemon's telemetry cannot be read: {error}")
+            return
+        if isinstance(news, Pulse):
+            if self._pulse is None or news.run != self._pulse.run:
+                self._meet(news.state.name, scenario_from_dict(news.scenario))
+            self._pulse, self._heard_at = news, now
+        elif isinstance(news, Step) and self._assistant:
+            self._assistant.note(news, now)
+
+    def _meet(self, daemon: str, scenario: Scenario) -> None:
+        """A new connection brings a new daemon the retained forecasts."""
+        self.hang_up()
+        options, self._daemon = self._options, daemon
+        assistant = self._assistant = Assistant(daemon, scenario, options.prefix, options.allowed)
+        self._feeds = [
+            (topic, SignalFeed(scenario, name, key))
+            for name, (topic, key) in options.signals.items()
+        ]
+        for name, (low, high) in options.allowed.items():
+            feed = SetpointFeed(scenario, name, low, high)
+            self._feeds.append((assistant.command_topic(name), feed))
 
     def _update(self, assistant: Assistant, now: float) -> None:
         if self._connection is None:
-            topics = list(assistant.commands)
+            topics = list(dict(self._feeds))
             self._connection = Connection(
                 self._broker, self._id, topics, assistant.will, _PATIENCE_S
             )
             self._report(f"showing {self._daemon} on {self._broker.url}")
-        while self._waiting:
-            _, message = self._waiting.popitem()
-            try:
-                self._send(assistant.order(message), self._daemon)
-            except (InputError, Declined) as error:
-                self._say(f"{message.topic}: refused: {error}")
-        state = self._live.pulse.state if self._live.pulse and self._live.up else None
+        self._pass_on_orders()
+        state = self._pulse.state if self._pulse and now - self._heard_at < SILENCE_S else None
         for topic, payload in assistant.view(state, now).items():
             if self._retained.get(topic) != payload:
                 self._retained[topic] = payload
                 self._connection.publish(Message(topic, payload, retained=True))
+
+    def _pass_on_orders(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for topic, feed in self._feeds:
+            try:
+                if topic in waiting:
+                    self._send(feed.order(waiting[topic], time.time()), self._daemon)
+            except Unreadable as error:
+                self._say(f"{topic}: refused: the message {error}")
+            except (InputError, Declined) as error:
+                self._say(f"{topic}: refused: {error}")
 
     def _report(self, news: str) -> None:
         if news != self._said:
