@@ -8,7 +8,7 @@ demo: $(VENV)/.run
 	$(BIN)/guardband demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
