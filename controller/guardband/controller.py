@@ -1,5 +1,6 @@
 """The controller that users hold: a scenario, compiled and designed, and one run's state."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from numbers import Integral, Real
 from pathlib import Path
@@ -39,8 +40,8 @@ _LIMIT_KEYS = ("min", "max", "risk")
 class Batch:
     """Independent runs, stepped together. Each decides what it would decide alone."""
 
-    def __init__(self, stepper: Stepper, runs: int) -> None:
-        self._stepper, self.state = stepper, stepper.first(runs)
+    def __init__(self, stepper: Stepper, runs: int, aim: Callable[[Goal], Aim]) -> None:
+        self._stepper, self.state, self._aim = stepper, stepper.first(runs), aim
         self.infeasible: Flags = np.zeros(runs, bool)
         # Of the last step: [run or 1, signal], with the time last.
         self.signals: Array = np.zeros((1, len(stepper.design.task.signals) + 1))
@@ -57,6 +58,11 @@ class Batch:
         self.infeasible = outcome.command.branch == Branch.INFEASIBLE
         self.signals = outcome.signals
         return outcome.command.u
+
+    def update(self, scenario: Scenario) -> None:
+        """Every run takes on the set points and limits of a changed scenario."""
+        self._stepper.aim_at(self._aim(compile_goal(scenario)))
+        self._stepper.law.replan(self.state)
 
 
 class Controller:
@@ -272,7 +278,7 @@ class Controller:
         """Many new runs, stepped together: `step` takes [run, output] and gives [run, input]."""
         if not (isinstance(runs, Integral) and runs > 0):
             raise InputError(f"runs: expected a count of at least 1, got {runs!r}")
-        return Batch(Stepper(self.design, self._stepper.aim), runs)
+        return Batch(Stepper(self.design, self._stepper.aim), runs, self._aim)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For copy and pickle, which the solver does not support."""
