@@ -1,3 +1,5 @@
+from dataclasses import replace as replaced
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -10,8 +12,8 @@ from guardband.link.endpoints import private_endpoint
 from guardband.policy.learning.files import read_thermostat
 from guardband.policy.learning.learn import learn
 from guardband.policy.learning.thermostat import learn_thermostat, rooms_from_recording
-from guardband.policy.room import physical_room
-from guardband.policy.thermostat import build_model
+from guardband.policy.room import Rooms, physical_room
+from guardband.policy.thermostat import build_model, try_on_rooms
 from guardband.runlog.arrays import load_log
 from guardband.scenario import load_scenario
 from tests.policy.rooms import hysteresis_recording, run_room
@@ -54,11 +56,41 @@ def test_the_fit_is_not_biased_by_feedback_or_by_the_rate_of_logging(tmp_path, m
         assert abs(draws[0] - wanted) < 4 * draws.std() + 0.01 * abs(wanted), key
 
 
+@pytest.mark.parametrize("sensor", [0, 0.2])
+def test_the_likely_rooms_cover_the_true_one_whatever_the_sensors_noise(tmp_path, sensor):
+    true, errors = replaced(physical_room(SPEC), sensor_noise=np.array([sensor])), []
+    for seed in range(15):
+        path = hysteresis_recording(tmp_path / "room.csv", 3, seed, sensor=sensor)
+        fitted = vars(rooms_from_recording(SPEC, path, 0))
+        errors.append([(v[0] - getattr(true, key)[0]) / v.std() for key, v in fitted.items()])
+    assert np.abs(np.mean(errors, axis=0)).max() < 0.8
+    assert np.std(errors, axis=0).max() < 1.5
+
+
+def test_a_policy_is_tried_on_noisy_readings_and_charged_for_the_truth():
+    room = replaced(physical_room(SPEC), sensor_noise=np.array([0.2]))
+    risk = (try_on_rooms(SHIPPED, room, 22.5, 10_000, 0) > SPEC.budget).mean(axis=2).max()
+    assert risk == pytest.approx(run_room(SHIPPED, 10_000, 0.2)[1], abs=0.015)
+
+
+def test_the_solver_is_told_of_the_sensors_noise_and_of_every_likely_room():
+    def spread(**values):
+        pair = {key: np.repeat(value, 2) for key, value in vars(physical_room(SPEC)).items()}
+        rooms = Rooms(**pair | {key: pair[key] + np.array(v) for key, v in values.items()})
+        model = build_model(SPEC, rooms, "room")
+        row = model.problem.transition[20, 3, 1:-1]
+        return np.sqrt(np.cov(model.signals.edges[1:], aweights=row, bias=True))
+
+    assert spread(sensor_noise=[0.3, 0.3]) > 1.3 * spread()
+    assert spread(offset=[0, 0.6]) > 1.3 * spread()
+
+
 def test_three_days_of_data_give_a_policy_that_holds_the_risk(tmp_path):
-    path = hysteresis_recording(tmp_path / "room.csv", 3, 0)
-    bill, risk = run_room(learn_thermostat(SPEC, data=path, monotone="increasing").policy, 20_000)
+    path = hysteresis_recording(tmp_path / "room.csv", 3, 0, sensor=0.1)
+    policy = learn_thermostat(SPEC, data=path, monotone="increasing", time_limit=250).policy
+    bill, risk = run_room(policy, 20_000, 0.1)
     assert risk < 0.05
-    assert bill < 1.02 * run_room(SHIPPED, 20_000)[0]
+    assert bill < 1.03 * run_room(SHIPPED, 20_000)[0]
 
 
 @pytest.mark.parametrize(("rows", "words"), [(5, "whole steps"), (100, "must vary")])
@@ -96,7 +128,7 @@ def test_verify_finds_a_room_noisier_than_the_policy_was_learned_for(tmp_path):
     scenario.write_text(
         text.replace("thermostat-policy.json", str(EXAMPLE.with_name("thermostat-policy.json")))
     )
-    result = guardband("verify", scenario, "--json")
+    result = guardband("verify", scenario, "--json", cwd=tmp_path)
     assert result.returncode == 1
     assert '"verdict":"violated"' in result.stdout
 

@@ -51,16 +51,20 @@ def _window_steps(spec: Thermostat) -> int:
 def build_model(spec: Thermostat, rooms: Rooms, name: str) -> Model:
     low, high = spec.comfort
     start = (low + high) / 2 if spec.start is None else spec.start
-    hours, noise = spec.step_s / 3600, float(rooms.noise[0])
+    # A command chosen on a wrong reading leaves that error in the next temperature.
+    hours, noises = spec.step_s / 3600, np.hypot(rooms.noise, rooms.alpha * rooms.sensor_noise)
     # Without the guard the room strays further, and the bins must follow it.
-    reach = (spec.guard_margin + 3 * noise) * (1 if spec.guard else 1.5)
+    reach = (spec.guard_margin + 3 * noises[0]) * (1 if spec.guard else 1.5)
     edges = np.linspace(min(low - reach, start), max(high + reach, start), spec.bins + 1)
     commands = np.array(sorted(spec.levels, reverse=bool(rooms.gain[0] > 0)))
     signals = Signals(edges[1:-1].tolist(), commands.tolist(), spec.step_s)
     shares = (np.arange(POINTS_IN_A_BIN) + 0.5) / POINTS_IN_A_BIN
     inside = edges[:-1, None] + np.diff(edges)[:, None] * shares
-    means = rooms.best_only().mean_after(inside[:, None, :], commands[:, None])
-    below = ndtr((edges[1:-1] - means[..., None]) / noise).mean(axis=2)
+    # The kernel is the mean of the likely rooms' kernels.
+    at, commanded = np.broadcast_arrays(inside[:, None, :], commands[:, None])
+    means = rooms.mean_after(at.ravel(), commanded.ravel()).reshape(-1, *at.shape, 1)
+    each = (ndtr((edges[1:-1] - mean) / noise) for mean, noise in zip(means, noises, strict=True))
+    below = np.mean(sum(each), axis=2) / len(rooms)
     transition = np.diff(below, prepend=0, append=1)
     transition[transition < NEGLIGIBLE] = 0
     band = Band(low, high, hours)
@@ -92,15 +96,23 @@ def _guarded(spec: Thermostat, signals: Signals) -> Mask:
 
 
 def try_on_rooms(policy: Policy, rooms: Rooms, start: float, runs: int, seed: int) -> Array:
-    """Discounted discomfort, indexed [window, room, run]. The rooms share the `runs`."""
+    """Discounted discomfort, indexed [window, room, run]. The rooms share the `runs`.
+
+    The policy acts on readings, and is charged for the true temperature.
+    """
     shape = len(rooms), runs // len(rooms)
     rng, runner = np.random.default_rng(seed), Runner(policy, shape[0] * shape[1])
+    band = policy.constraints[0].band
+    assert band
     temperature = np.full(shape, float(start))
     discomfort = np.zeros((WINDOWS, *shape))
+
+    def noise(scale: Array) -> Array | float:
+        return scale[:, None] * rng.standard_normal(shape, dtype=np.float32) if scale.any() else 0.0
+
     for window in range(WINDOWS):
         for step in range(policy.window_steps):
-            command = runner.step(step, temperature.ravel()).reshape(shape)
-            temperature = rooms.mean_after(temperature, command)
-            temperature += rooms.noise[:, None] * rng.standard_normal(shape, dtype=np.float32)
-        discomfort[window] = runner.ledger.spent.reshape(shape)
+            discomfort[window] += policy.discount**step * band.cost(temperature)
+            command = runner.step(step, (temperature + noise(rooms.sensor_noise)).ravel())
+            temperature = rooms.mean_after(temperature, command.reshape(shape)) + noise(rooms.noise)
     return discomfort

@@ -13,13 +13,20 @@ from guardband.model import Array
 from guardband.policy.file import Policy
 from guardband.policy.learning.files import Learned, read_signals, to_policy
 from guardband.policy.learning.learn import NOT_ENOUGH_DATA, STOPPED, Options, session
-from guardband.policy.room import Rooms, TooLittleData, fit_rooms, physical_room, step_samples
+from guardband.policy.room import (
+    SAMPLES_A_STEP,
+    Rooms,
+    TooLittleData,
+    fit_rooms,
+    physical_room,
+    step_samples,
+)
 from guardband.policy.solution import Solution
 from guardband.policy.thermostat import Model, build_model, check_thermostat, try_on_rooms
 from guardband.scenario.thermostat import Thermostat
 
 RUNS = 100_000
-ROOM_DRAWS = 49
+ROOM_DRAWS = 99
 # The share of likely rooms in which the risk must hold.
 CONFIDENCE = 0.95
 # The bins are coarser than this, so a finer search would polish their error.
@@ -57,7 +64,7 @@ class _Job:
 
 def rooms_from_recording(spec: Thermostat, path: Path, seed: int) -> Rooms:
     time_s, readings, commands = read_signals(path, spec.data)
-    samples, span_s = step_samples(time_s, readings, commands, spec.step_s)
+    samples, span_s = step_samples(time_s, readings, commands, spec.step_s / SAMPLES_A_STEP)
     return fit_rooms(samples, span_s, spec.step_s, ROOM_DRAWS, seed)
 
 
@@ -102,6 +109,6 @@ def _why_not(rooms: Rooms) -> str:
 
 def _summary(job: _Job) -> dict[str, Any]:
     rooms = job.rooms
-    fitted = {key: float(getattr(rooms, key)[0]) for key in ("alpha", "offset", "gain", "noise")}
+    fitted = {key: float(values[0]) for key, values in vars(rooms).items()}
     shares = (job.discomfort > job.spec.budget).mean(axis=(1, 2))
     return {"room": fitted, "window_risks": shares.tolist()}
