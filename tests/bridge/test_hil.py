@@ -1,5 +1,6 @@
 import json
 import subprocess
+import sys
 from pathlib import Path
 from threading import Event
 from unittest.mock import Mock
@@ -67,6 +68,31 @@ def test_a_run_cut_short_fails_even_if_undecided_checks_may_pass(tmp_path):
             process.terminate()
         assert b"FAIL  finished" in process.communicate(timeout=60)[0]
     assert process.returncode == 1
+
+
+ADAPTER = """
+import sys
+from guardband import load_scenario
+from guardband.link.server import serve
+from guardband_sim.serve import Simulator
+
+class Mine(Simulator):
+    hardware = "hardware" in sys.argv
+
+scenario = load_scenario(sys.argv[2])
+serve(Mine(scenario), scenario, sys.argv[1], lockstep=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "failed"), [("simulated", ["risk end_stop"]), ("hardware", ["armed"])]
+)
+def test_an_adapter_is_judged_on_its_readings_and_never_armed(tmp_path, kind, failed):
+    (tmp_path / "mine.py").write_text(ADAPTER)
+    path = saved(example("odrive", control={"law": "lqr"}), tmp_path)
+    adapter = ["--adapter", f"{sys.executable} mine.py {{endpoint}} {path} {kind}", "--no-strict"]
+    found = checks(guardband("hil", path, *adapter, "--duration", 5, "--json", cwd=tmp_path), 1)
+    assert [name for name, check in found.items() if not check["passed"]][:1] == failed
 
 
 def test_a_run_goes_on_until_a_look_decides_it():

@@ -37,6 +37,10 @@ def command(
     fast: FastOption = False,
     seed: SeedOption = 0,
     faults: FaultOption = None,
+    adapter: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="Test this simulated plant side, at {endpoint}."),
+    ] = None,
     max_latency: Annotated[
         float | None,
         typer.Option(
@@ -68,14 +72,15 @@ def command(
     """Run daemon, bridge and emulated devices together, and pass or fail. Opens no real port."""
     from guardband.build import build_controller
     from guardband.daemon.loop import Options, run_daemon
+    from guardband.hil import stand
     from guardband.hil.junit import junit_xml
     from guardband.hil.looks import LOOKS
-    from guardband.hil.stand import Stand
     from guardband.hil.trial import Criteria, Trial
     from guardband.link.children import Children
     from guardband.link.process import printable, stop_on_signals
     from guardband.scenario import load_scenario
     from guardband.verify.settling import Watched
+    from guardband_sim import build_plant
 
     started_at, path = time.monotonic(), scenario_path(scenario)
     loaded = load_scenario(path)
@@ -83,12 +88,14 @@ def command(
         raise InputError(f"{junit}: expected a file in a folder that exists")
     if junit and junit.is_file() and not _is_xml_or_empty(junit):
         raise InputError(f"{junit}: exists and is not XML; choose another name")
+    if adapter and (fast or faults or expect_trip or max_latency is not None):
+        raise InputError("--adapter: expected no --fast, --fault, --expect-trip or --max-latency")
     until_decided = fast and not (duration or expect_trip or loaded.control.law == "policy")
     if duration is None:
         duration = LOOKS[-1 if until_decided else 0] * loaded.period_s if fast else _DEFAULT_S
     controller = build_controller(loaded)
     latency_s = loaded.period_s if max_latency is None else max_latency
-    watched = Watched.of(loaded, may_drift or [])
+    watched = Watched.of(loaded, build_plant(loaded).wiring, may_drift or [])
     criteria = Criteria(latency_s, max_missed, expect_trip, watched, until_decided)
     with (
         stop_on_signals() as stop,
@@ -96,21 +103,27 @@ def command(
         Children() as children,
     ):
         folder = Path(name)
-        stand = Stand(children, path, folder, fast=fast, seed=seed, faults=faults or [])
         # Sockets of its own, so that it cannot be taken for a daemon on real hardware.
-        ctl, telemetry = (f"ipc://{folder / socket}" for socket in ("ctl", "telemetry"))
+        plant, ctl, telemetry = (f"ipc://{folder / end}" for end in ("plant", "ctl", "telemetry"))
         options = Options(
-            stand.endpoint,
+            plant,
             log or folder,
             duration,
-            arm=True,
-            until_armed=True,
+            arm=not adapter,  # a simulator arms itself, and hardware must not be armed by a test
+            until_armed=not adapter,
             name=folder.name,
             ctl=ctl,
             telemetry=telemetry,
         )
-        run = partial(run_daemon, options=options, stop=stop)
-        checks = Trial(controller, run, stop, criteria).on_emulators(stand)
+        trial = Trial(controller, partial(run_daemon, options=options, stop=stop), stop, criteria)
+        if adapter:
+            with stand.adapter(adapter, plant):
+                checks = trial.on_adapter()
+        else:
+            rig = stand.Stand(
+                children, path, folder, plant, fast=fast, seed=seed, faults=faults or []
+            )
+            checks = trial.on_emulators(rig)
     found = [asdict(check) | {"passed": check.passes(strict=strict)} for check in checks]
     passed = all(each["passed"] for each in found)
     if as_json:

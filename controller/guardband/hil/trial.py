@@ -14,9 +14,11 @@ from guardband.hil.looks import LOOKS, Looking
 from guardband.hil.stand import Stand
 from guardband.interface import AnyController
 from guardband.model import Array
-from guardband.runlog.arrays import load_log
+from guardband.runlog.arrays import Steps, load_log
+from guardband.runlog.records import AUTO
 from guardband.verify.budget import run_events
 from guardband.verify.settling import Watched
+from guardband_sim.plant import stated_arrays
 
 
 class Outcome(Protocol):
@@ -70,15 +72,37 @@ class Trial:
         if outcome.steps and not criteria.expect_trip:
             steps = load_log(outcome.log).steps
             found += looking.decided or self._loop(states, int(steps.tick[-1]))
-            if scenario.control.law == "policy":
-                budgets = run_events(scenario, self.controller.gains())
-                found += checks.budget_checks(budgets, states, steps)
-            found += [
-                checks.latency_check(**account["latency_s"], limit_s=criteria.max_latency_s),
-                checks.missed_check(steps, outcome.missed, outcome.late, criteria.max_missed),
-            ]
+            found += self._on_log(states, steps, outcome)
+            found += [checks.latency_check(**account["latency_s"], limit_s=criteria.max_latency_s)]
         final = next((line["u"] for line in reversed(stand.truth())), scenario.safe_input)
         return [*found, checks.safe_check(scenario, final, account["problems"])]
+
+    def on_adapter(self) -> list[Check]:
+        """An adapter tells only what it reads. The estimate stands in for what no reading shows."""
+        scenario, outcome = self.controller.scenario, self.run(self.controller)
+        found = [
+            *self._cut_short(outcome),
+            checks.trip_check(None, outcome.failure, expected=False),
+        ]
+        if outcome.steps:
+            steps, C = load_log(outcome.log).steps, stated_arrays(scenario).C
+            if not (steps.mode == AUTO).all():
+                detail = "the adapter was not armed throughout; hil never arms hardware"
+                return [*found, plain_check("armed", False, detail)]
+            unexplained = np.nan_to_num(steps.y - steps.estimate @ C.T)
+            states = steps.estimate + unexplained @ np.linalg.pinv(C).T
+            # A tick that had no step keeps the last reading.
+            states = np.repeat(states, np.append(steps.missed[1:], 0) + 1, axis=0)
+            found += self._loop(states, int(steps.tick[-1])) + self._on_log(states, steps, outcome)
+        return found
+
+    def _on_log(self, states: Array, steps: Steps, outcome: Outcome) -> list[Check]:
+        scenario, found = self.controller.scenario, []
+        if scenario.control.law == "policy":
+            budgets = run_events(scenario, self.controller.gains())
+            found = checks.budget_checks(budgets, states, steps)
+        limit = self.criteria.max_missed
+        return [*found, checks.missed_check(steps, outcome.missed, outcome.late, limit)]
 
     def _cut_short(self, outcome: Outcome) -> list[Check]:
         if self.stop.is_set():
