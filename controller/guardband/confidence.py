@@ -62,14 +62,14 @@ def mean_lower_bound(values: Array, counts: Array, error: float) -> Array:
     Bettors wager that each sample beats a candidate mean; if that is the true mean the game is
     fair, and by Ville's inequality their wealth passes 1/error with probability `error` at most.
     """
-    seen = counts.reshape(-1, len(values)).any(axis=0)
-    values, counts = values[seen], counts[..., seen]
+    seen = counts.reshape(-1, counts.shape[-1]).any(axis=0)
+    values, counts = values[..., seen], counts[..., seen]
     needed = np.log(len(_STAKES) / error)
-    high = counts @ values / np.maximum(counts.sum(axis=-1), 1)
+    high = (counts * values).sum(axis=-1) / np.maximum(counts.sum(axis=-1), 1)
     low: Array = np.zeros_like(high)
     for _ in range(36):
         mean = (low + high) / 2
-        returns = values / np.maximum(mean, 1e-300)[..., None, None] - 1
+        returns = values[..., None, :] / np.maximum(mean, 1e-300)[..., None, None] - 1
         log_wealth = (np.log1p(_STAKES[:, None] * returns) * counts[..., None, :]).sum(axis=-1)
         too_low = np.logaddexp.reduce(log_wealth, axis=-1) > needed
         low, high = np.where(too_low, mean, low), np.where(too_low, high, mean)
@@ -81,11 +81,25 @@ def mean_upper_bound(values: Array, counts: Array, error: float) -> Array:
     return 1 - mean_lower_bound(1 - values, counts, error)
 
 
-def sequential_bounds(count: ArrayLike, trials: float, errors: Errors) -> tuple[Array, Array]:
-    """As `binomial_bounds`, where the results so far decided how many trials there would be."""
-    hits = np.asarray(count, float)
-    values, counts = np.array([0.0, 1.0]), np.stack([trials - hits, hits], axis=-1)
-    return mean_lower_bound(values, counts, errors[0]), mean_upper_bound(values, counts, errors[1])
+def sequential_bounds(
+    sums: ArrayLike, squares: ArrayLike, trials: float, errors: Errors
+) -> tuple[Array, Array]:
+    """Those two bounds, from the sum of the samples and that of their squares.
+
+    The bettors' log wealth has a positive third derivative in each sample. So of all samples with
+    these sums it is least for those that are 0 or one other value, so their bound holds for all.
+    """
+
+    def lower(sums: Array, squares: Array, error: float) -> Array:
+        value = np.clip(squares / np.maximum(sums, 1e-300), sums / max(trials, 1), 1)
+        hits = sums / np.maximum(value, 1e-300)
+        return mean_lower_bound(
+            np.stack([0 * value, value], -1), np.stack([trials - hits, hits], -1), error
+        )
+
+    sums, squares = np.asarray(sums, float), np.asarray(squares, float)
+    mirrored = lower(trials - sums, trials - 2 * sums + squares, errors[1])
+    return lower(sums, squares, errors[0]), 1 - mirrored
 
 
 class RunningRates:

@@ -41,7 +41,7 @@ class Population:
                 rng.uniform(min(stated), max(stated), self.runs), relative=False
             )
             return self.drawn[name].values
-        self.drawn[name] = Drawn(rng.lognormal(0, spread, self.runs), relative=True)
+        self.drawn[name] = Drawn(rng.lognormal(-(spread**2) / 2, spread, self.runs), relative=True)
         return stated * self.drawn[name].values
 
     def constant(self, name: str, stated: Span, std: float) -> float | Array:

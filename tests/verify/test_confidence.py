@@ -25,11 +25,32 @@ def test_binomial_bounds_are_scipys_exact_ones(count, trials):
 @pytest.mark.parametrize("rate", [0.002, 0.2])
 def test_sequential_bounds_survive_looking_after_every_batch(rate):
     counts = np.random.default_rng(0).binomial(200, rate, (40, 300)).cumsum(axis=0)
-    looks = [sequential_bounds(count, 200 * n, (0.1, 0.1)) for n, count in enumerate(counts, 1)]
+    looks = [
+        sequential_bounds(count, count, 200 * n, (0.1, 0.1)) for n, count in enumerate(counts, 1)
+    ]
     lower, upper = np.array(looks).transpose(1, 0, 2)
     assert no_more_often_than((lower > rate).any(axis=0), 0.1)
     assert no_more_often_than((upper < rate).any(axis=0), 0.1)
     assert np.median(upper[-1] - lower[-1]) < 7.5 * np.sqrt(rate * (1 - rate) / 8000)
+
+
+@pytest.mark.parametrize("known", [0.0, 0.7, 0.99])
+def test_bounds_from_two_moments_cover_a_conditional_chance_at_every_look(known):
+    """`known` is the share of the variance that came before the last step."""
+    before = np.random.default_rng(0).standard_normal((12, 300, 100)) * np.sqrt(known)
+    chances = stats.norm.sf((stats.norm.isf(0.05) - before) / np.sqrt(1 - known))
+    sums, squares = (chances.sum(axis=2).cumsum(axis=0), (chances**2).sum(axis=2).cumsum(axis=0))
+    looks = [sequential_bounds(sums[n], squares[n], 100 * n + 100, (0.1, 0.1)) for n in range(12)]
+    lower, upper = np.array(looks).transpose(1, 0, 2)
+    assert no_more_often_than((lower > 0.05 + 1e-9).any(axis=0), 0.1)
+    assert no_more_often_than((upper < 0.05 - 1e-9).any(axis=0), 0.1)
+
+
+def test_two_moments_claim_no_more_than_the_samples_themselves():
+    samples = np.random.default_rng(0).beta(0.3, 4, 500)
+    lower, upper = sequential_bounds(samples.sum(), samples @ samples, 500, (0.025, 0.025))
+    assert lower <= mean_lower_bound(samples, np.ones(500), 0.025)
+    assert upper >= mean_upper_bound(samples, np.ones(500), 0.025)
 
 
 def test_bounds_on_a_mean_allow_for_a_rare_run_that_goes_wholly_wrong():

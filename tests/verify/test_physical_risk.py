@@ -6,14 +6,23 @@ from guardband.verify import VerifyOptions, verify_scenario
 from tests.plant_sim.scenarios import example
 
 
-@pytest.mark.parametrize("name", ["quadrotor", "motor"])
-def test_the_example_holds_at_every_step(name):
-    assert verify_scenario(example(name), VerifyOptions(time_limit_s=280)).verdict == "holds"
+@pytest.mark.parametrize(("name", "uncertainty"), [("quadrotor", 0), ("motor", 0.2)])
+def test_the_example_holds_at_every_step(name, uncertainty):
+    assert (
+        verify_scenario(
+            example(name, simulation__uncertainty=uncertainty), VerifyOptions(time_limit_s=280)
+        ).verdict
+        == "holds"
+    )
 
 
 def test_the_quadrotor_in_more_wind_than_its_model_states_holds_in_the_long_run():
     noise = [1e-5, 2e-3, 1e-5, 2e-3, 1e-6, 1e-3]
-    calm = example("quadrotor", model__noise_covariance=noise, simulation__parameters__mass=1)
+    calm = example(
+        "quadrotor",
+        model__noise_covariance=noise,
+        simulation={"plant": "quadrotor", "uncertainty": 0},
+    )
     result = verify_scenario(calm, VerifyOptions(30, 800, judge="long-run"))
     assert max(found.long_run.estimate for found in result.limits) <= 0.05
     # An aircraft that tumbles away from the wall and the floor breaks no limit.
@@ -24,7 +33,7 @@ def test_the_quadrotor_in_more_wind_than_its_model_states_holds_in_the_long_run(
 def test_the_quantised_heater_with_its_gain_30_percent_off_holds_in_the_long_run(gain):
     # At a fifth of the rate, each step has five times the noise.
     slower = {"rate_hz": 2, "model__noise_covariance": [5e-4, 5e-6]}
-    scenario = example("heater", simulation__gain=gain, **slower)
+    scenario = example("heater", simulation__gain=gain, simulation__uncertainty=0, **slower)
     result = verify_scenario(scenario, VerifyOptions(16, 2400, judge="long-run"))
     assert result.limits[0].long_run.estimate <= 0.05
     assert result.settled_cost.mean < 1

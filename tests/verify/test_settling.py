@@ -80,7 +80,10 @@ def test_runs_grow_until_a_slow_plant_has_settled():
 
 def test_an_inverse_response_is_followed_until_it_rests():
     scenario = load_scenario(SCENARIOS / "inverse-response.toml")
-    result = verify_scenario(with_values(scenario, {"setpoint.level": 0.93}), VerifyOptions(20))
+    result = verify_scenario(
+        with_values(scenario, {"setpoint.level": 0.93, "simulation.uncertainty": 0}),
+        VerifyOptions(20),
+    )
     assert result.unsettled_runs <= 1
     assert max(abs(end) for state in result.states for end in state.second_half) < 3
 

@@ -26,14 +26,20 @@ def covers(rate, truth):
 
 
 def test_the_default_law_holds_on_the_papers_quadrotor():
-    result = verify_scenario(example("paper-quadrotor"), VerifyOptions(300, 400, tolerance=0.6))
+    result = verify_scenario(
+        example("paper-quadrotor", simulation__uncertainty=0),
+        VerifyOptions(300, 400, tolerance=0.6),
+    )
     assert result.limits[0].verdict == "holds"
     assert result.limits[0].long_run.estimate <= 0.2
     assert 1.3 < result.cost.over_lqr < 2
 
 
 def test_the_papers_law_is_violated_at_a_penalty_of_100():
-    result = verify_scenario(example("paper-quadrotor", control={"law": "paper", "penalty": 100}))
+    result = verify_scenario(
+        example("paper-quadrotor", control={"law": "paper", "penalty": 100}, model__uncertainty=0),
+        VerifyOptions(500),
+    )
     assert result.verdict == "violated"
     assert result.limits[0].long_run.estimate == pytest.approx(0.32, abs=0.04)
 
@@ -52,6 +58,27 @@ def test_bounds_cover_a_known_rate_as_often_as_they_claim(runs):
     assert sum(each.verdict == "violated" for each in found) <= 0.1 * seeds
 
 
+@pytest.mark.parametrize(
+    "simulation", [{}, {"noise_degrees_of_freedom": 3}, {"noise_time_s": 0.3}, {"gain": [0, 2]}]
+)
+def test_conditional_chances_agree_with_counts(simulation):
+    tables = {"simulation": simulation | {"bias": {"x": 2}}, "initial": {"mean": [0]}}
+    limit = {"terms": {"x": 1}, "max": 1.5, "risk": 0.3}
+    scenario = scalar(0.7, noise=1.0, constraint=[limit], **LQR | tables)
+    last = {"steps": 16, "excuse": ((0, 1.5),)}
+    counted = verify_scenario(scenario, VerifyOptions(40_000, **last)).limits[0].worst_step
+    limit["risk"] = round(counted.estimate, 3)
+    scenario = scalar(0.7, noise=1.0, constraint=[limit], **LQR | tables)
+    found = verify_scenario(scenario, VerifyOptions(tolerance=0.1, **last)).limits[0].worst_step
+    assert covers(found, counted.estimate)
+
+
+def test_conditional_chances_need_far_fewer_runs_than_counts():
+    result = verify_scenario(white(0.01, 0.01))
+    assert (result.verdict, result.runs < 5000) == ("holds", True)
+    assert verify_scenario(white(0.01, 0.01), VerifyOptions(20_000)).verdict == "undecided"
+
+
 def test_a_rate_just_past_the_tolerance_is_not_said_to_hold():
     verdicts = [
         verify_scenario(white(0.126, 0.1), VerifyOptions(steps=16, seed=s)).verdict
@@ -61,7 +88,7 @@ def test_a_rate_just_past_the_tolerance_is_not_said_to_hold():
 
 
 def test_counts_and_costs_are_those_of_the_controller_stepped_run_by_run():
-    scenario, runs, steps = example("converter"), 40, 21
+    scenario, runs, steps = example("converter", simulation__uncertainty=0.2), 40, 21
     controllers, plant = [Controller(scenario)], build_plant(scenario, runs, (5, 0))
     controllers += [Controller(scenario, controllers[0].gains()) for _ in range(runs - 1)]
     broken, costs = [], []

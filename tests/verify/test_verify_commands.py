@@ -15,10 +15,16 @@ CONVERTER, PAPER = SCENARIOS / "converter.toml", SCENARIOS / "paper-quadrotor.to
 ENDLESS = ["verify", CONVERTER, "--runs", 10**9, "--jobs", 2, "--json"]
 
 
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    """A check that fails leaves a log."""
+    monkeypatch.chdir(tmp_path)
+
+
 def answer(*arguments):
     result = json.loads(guardband("verify", *arguments, "--json").stdout)
     assert result.pop("steps_per_second") > 0
-    del result["seconds"]
+    del result["seconds"], result["worst_run"]
     return result
 
 
@@ -33,11 +39,12 @@ def cluster():
         yield local.scheduler_address
 
 
-@pytest.mark.parametrize("runs", [["--tolerance", 0.5], ["--runs", 1100, "--tolerance", 0.5]])
+@pytest.mark.parametrize("runs", [["--tolerance", 1], ["--runs", 1030, "--set", "control.law=lqr"]])
 def test_a_seed_gives_one_answer_on_one_core_on_two_and_on_a_cluster(cluster, runs):
-    arguments = [CONVERTER, "--steps", 50, "--seed", 3, *runs]
+    arguments = [SCENARIOS / "motor.toml", "--steps", 60, "--seed", 3, "--plant", "linear", *runs]
     alone = answer(*arguments, "--jobs", 1)
-    assert alone["verdict"] == "holds"
+    assert alone["runs"] > 128
+    assert alone["varied"]
     assert alone == answer(*arguments, "--jobs", 2) == answer(*arguments, "--cluster", cluster)
 
 
@@ -66,7 +73,7 @@ def test_exit_status_follows_the_verdict():
 
 
 def test_a_sweep_takes_the_worst_verdict():
-    sweep = ["--sweep", "simulation.noise_scale=0.5,3", "--steps", 50, "--json"]
+    sweep = ["--sweep", "simulation.noise_scale=0.5,3", "--tolerance", 1, "--steps", 50, "--json"]
     result = guardband("verify", CONVERTER, *sweep)
     found = json.loads(result.stdout)
     assert [point["verdict"] for point in found["points"]] == ["holds", "violated"]

@@ -54,9 +54,18 @@ def command(
     plant: Annotated[
         str | None,
         typer.Option(
-            help="linear, quadrotor, heater, tcl or motor.", show_default="the scenario's own"
+            help="linear, quadrotor, heater, tcl or motor; or your own, as FILE.py:NAME, "
+            "MODULE:NAME or gym:ID.",
+            show_default="the scenario's own",
         ),
     ] = None,
+    setpoint: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE@S", help="Move a set point in mid-run. Repeatable."),
+    ] = None,
+    log: Annotated[
+        str, typer.Option(metavar="FILE", help="For the worst run, if it fails.")
+    ] = "logs/",
     sets: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a scenario key. Repeatable."),
@@ -84,6 +93,7 @@ def command(
     from guardband.verify import VerifyOptions
     from guardband.verify.sweep import sweep_points, sweep_to_dict
 
+    loaded, own = load_scenario(scenario_path(scenario)), ":" in (plant or "")
     options = VerifyOptions(
         runs=runs,
         steps=steps,
@@ -93,13 +103,15 @@ def command(
         judge="long-run" if long_run else "every-step",
         excuse=tuple(map(_stretch, excuse or [])),
         may_drift=tuple(may_drift or []),
+        plant=plant if own else None,
+        mission=tuple(map(_move, setpoint or [])),
+        log=log,
         time_limit_s=time_limit,
         jobs=jobs,
         cluster=cluster,
         trace=bool(plot and not sweep),
     )
-    loaded = load_scenario(scenario_path(scenario))
-    changes = [*([f"simulation.plant={plant}"] if plant else []), *(sets or [])]
+    changes = [*([f"simulation.plant={plant}"] if plant and not own else []), *(sets or [])]
     points = sweep_points(loaded, changes, sweep or [])
     done = verify_points(points, options, console(stderr=True))
     point, result = done[0]
@@ -121,6 +133,15 @@ def command(
         console(stderr=True).print(failure, soft_wrap=True)
     if verdict != "holds":
         raise typer.Exit(1)
+
+
+def _move(text: str) -> tuple[float, str, float]:
+    name, _, rest = text.rpartition("=")
+    try:
+        value, at_s = map(float, rest.split("@"))
+    except ValueError:
+        raise InputError(f"--setpoint: expected NAME=VALUE@SECONDS, got {text!r}") from None
+    return at_s, name, value
 
 
 def _stretch(text: str) -> tuple[float, float]:

@@ -16,9 +16,9 @@ from guardband.interface import AnyController
 from guardband.model import Array
 from guardband.runlog.arrays import Steps, load_log
 from guardband.runlog.records import AUTO
+from guardband.scenario.arrays import sensor_and_start
 from guardband.verify.budget import run_events
 from guardband.verify.settling import Watched
-from guardband_sim.plant import stated_arrays
 
 
 class Outcome(Protocol):
@@ -85,7 +85,7 @@ class Trial:
             checks.trip_check(None, outcome.failure, expected=False),
         ]
         if outcome.steps:
-            steps, C = load_log(outcome.log).steps, stated_arrays(scenario).C
+            steps, C = load_log(outcome.log).steps, sensor_and_start(scenario).C
             if not (steps.mode == AUTO).all():
                 detail = "the adapter was not armed throughout; hil never arms hardware"
                 return [*found, plain_check("armed", False, detail)]

@@ -20,6 +20,7 @@ from guardband.report.verify_text import (
     costs,
     finding_rows,
     meaning,
+    remarks,
     setting,
     shown,
     state_rows,
@@ -38,7 +39,7 @@ _MOST_PLOTTED = 16
 def write_result_page(path: Path, scenario: Scenario, result: Result) -> None:
     parts = [
         verdict(result.verdict, result.verdict.capitalize(), meaning(result.verdict, result)),
-        *(paragraph(note, "warning") for note in result.notes),
+        *(paragraph(note, "warning") for note in remarks(result)),
         table(*finding_rows(result)),
         table(*state_rows(result)),
         *map(paragraph, costs(result)),

@@ -1,6 +1,7 @@
 """Checks run one after another, under a progress bar on standard error."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -43,6 +44,8 @@ def verify_points(
                 if not done:
                     raise
                 break
+            if done[-1][1].worst_run:
+                options = replace(options, log=None)  # one is enough for a sweep
             if done[-1][1].stopped in ("interrupted", "failed"):
                 break
     return done

@@ -1,5 +1,6 @@
 """A check's result in words and table rows, for the terminal and the page alike."""
 
+import shlex
 from typing import Any
 
 from rich.box import SIMPLE_HEAD
@@ -10,7 +11,7 @@ from rich.text import Text
 from guardband.confidence import Rate, Verdict
 from guardband.report.terminal_tables import VERDICT_STYLES, print_whole
 from guardband.report.words import count, percent
-from guardband.verify.result import Cost, Result
+from guardband.verify.result import Cause, Cost, Result
 from guardband.verify.sweep import Point, Sweep
 
 Rows = tuple[list[str], list[list[str]]]
@@ -29,9 +30,10 @@ def interval(rate: Rate | None) -> str:
 
 
 def setting(result: Result) -> str:
+    varied = f" with {count(len(result.varied), 'constant')} varied" if result.varied else ""
     return (
         f"{count(result.runs, 'run')} of {count(result.steps, 'step')}, {result.law} law, "
-        f"{result.plant} plant, seed {result.seed}, {result.seconds:.1f} s"
+        f"{result.plant} plant{varied}, seed {result.seed}, {result.seconds:.1f} s"
         f"{_ENDINGS.get(result.stopped, '')}"
     )
 
@@ -57,6 +59,26 @@ def meaning(verdict: Verdict, result: Result) -> str:
     stretches = ", ".join(f"{start:g} to {end:g} s" for start, end in result.excuse)
     excused = stretches and f" Excused: {stretches}."
     return f"With {100 * result.confidence:g}% confidence, {claim}.{excused}"
+
+
+def remarks(result: Result) -> list[str]:
+    """The notes, which plants failed, and where the worst run is."""
+    failures = [
+        (f"“{f.name}” is broken at {shown(f.worst_at_s)} s", f.causes) for f in result.limits
+    ]
+    failures.append(("The loop does not settle", result.unsettled_causes))
+    lines = [f"{failure} {_cause(cause)}." for failure, causes in failures for cause in causes]
+    if result.worst_run:
+        lines.append(f"To see the worst run: guardband report {shlex.quote(result.worst_run)}")
+    return result.notes + lines
+
+
+def _cause(cause: Cause) -> str:
+    return (
+        f"in {percent(cause.failing)} of plants with {cause.constant} "
+        f"{'over' if cause.over else 'under'} {cause.cut:g}{' times the stated' * cause.relative}, "
+        f"and in {percent(cause.others_failing)} of the rest"
+    )
 
 
 def costs(result: Result) -> list[str]:
@@ -122,7 +144,7 @@ def where(point: Point) -> str:
 
 
 def sweep_notes(sweep: Sweep) -> list[str]:
-    return [where(point) + note for point, result in sweep for note in result.notes]
+    return [where(point) + note for point, result in sweep for note in remarks(result)]
 
 
 def print_result(result: Result, console: Console) -> None:
@@ -131,7 +153,7 @@ def print_result(result: Result, console: Console) -> None:
         _print_table(finding_rows(result), console)
     if result.states:
         _print_table(state_rows(result), console)
-    for line in (*costs(result), *result.notes):
+    for line in (*costs(result), *remarks(result)):
         console.print(line, soft_wrap=True)
     print_verdict(result.verdict, result, console)
 

@@ -150,9 +150,12 @@ def _ends(value: Span) -> list[float]:
 
 def _check_spans(simulation: Simulation) -> None:
     for key, kind in _SPANS.items():
-        stated = getattr(simulation, key) or {}
+        stated = getattr(simulation, key)
         for name, value in stated.items() if isinstance(stated, dict) else [("", stated)]:
-            where, ends = f"simulation.{key}.{name}".rstrip("."), _ends(value)
+            where, ends = (
+                f"simulation.{key}.{name}".rstrip("."),
+                _ends(0.0 if value is None else value),
+            )
             if len(ends) != 2 or ends[0] > ends[1]:
                 raise InputError(f"{where}: expected a number or [low, high], got {value}")
             for end in ends:

@@ -10,39 +10,47 @@ import numpy as np
 from msgspec.structs import replace
 
 from guardband.build import build_controller
+from guardband.controller import Batch
 from guardband.design.steady import reference
 from guardband.interface import AnyController
-from guardband.model import Array
+from guardband.model import Array, Flags
 from guardband.model.problem import Limits
 from guardband.scenario import Scenario
 from guardband.scenario.compile import compile_model, compile_task
 from guardband.scenario.limits import scenario_limits
 from guardband.scenario.schema import Control
 from guardband.verify.events import RunEvents
+from guardband.verify.options import VerifyOptions
+from guardband.verify.own_plant import OwnPlants
 from guardband.verify.settling import Extremes, Watched
-from guardband.verify.tally import Tally, Tracer, ViolationCounter
-from guardband_sim import build_plant
+from guardband.verify.tally import Runs, Sample, Tally, Tracer, ViolationCounter
+from guardband_sim import Plant, build_plant
+
+# This many batches are also kept run by run.
+_SAMPLED = 6
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Experiment:
     """All that a worker needs, as plain data. Copies are equal, so a worker prepares once."""
 
-    scenario: Scenario = field(compare=False)
-    gains: dict[str, Any] = field(compare=False)
-    watched: Watched = field(compare=False)
-    steps: int = field(compare=False)
-    seed: int = field(compare=False)
-    trace: bool = field(compare=False)
-    identity: str = field(default_factory=lambda: uuid4().hex)
+    scenario: Scenario
+    gains: dict[str, Any]
+    options: VerifyOptions
+    mission: dict[int, Scenario]  # what the scenario becomes at each tick
+    watched: Watched
+    judged: Flags  # [step]
+    identity: int = field(default_factory=lambda: uuid4().int)
 
+    @property
+    def steps(self) -> int:
+        return len(self.judged)
 
-@dataclass(frozen=True)
-class Runs:
-    """A batch. Its number and the seed fix its noise, whoever runs it."""
+    def __hash__(self) -> int:
+        return self.identity
 
-    number: int
-    count: int
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Experiment) and self.identity == other.identity
 
 
 @dataclass(frozen=True)
@@ -75,10 +83,17 @@ def run_events(scenario: Scenario, gains: dict[str, Any]) -> RunEvents | None:
     return broken_budgets(scenario, gains)
 
 
+def build_truth(scenario: Scenario, options: VerifyOptions, runs: Runs) -> Plant | OwnPlants:
+    seed = options.seed, runs.number
+    if options.plant:
+        return OwnPlants(scenario, options.plant, runs.count, seed)
+    return build_plant(scenario, runs.count, seed)
+
+
 def run_batch(experiment: Experiment, runs: Runs, stop: Callable[[], bool]) -> Tally | None:
     """None if `stop` ends it early. The first batch also runs plain LQR, under the same noise."""
     loop, first = _prepare(experiment), runs.number == 0
-    tally = _simulate(experiment, loop, runs, stop, first and experiment.trace)
+    tally = _simulate(experiment, loop, runs, stop, first and experiment.options.trace)
     if tally and first and loop.cost:
         plain = build_controller(replace(experiment.scenario, control=Control(law="lqr")))
         baseline = _simulate(experiment, Loop(plain, loop.limits, loop.cost, None), runs, stop)
@@ -90,15 +105,16 @@ def run_batch(experiment: Experiment, runs: Runs, stop: Callable[[], bool]) -> T
 def _prepare(experiment: Experiment) -> Loop:
     scenario, gains = experiment.scenario, experiment.gains
     controller, events = build_controller(scenario, gains), run_events(scenario, gains)
-    return Loop(controller, scenario_limits(scenario), _stage_cost(scenario), events)
+    return Loop(controller, scenario_limits(scenario), _stage_cost(experiment), events)
 
 
-def _stage_cost(scenario: Scenario) -> StageCost | None:
-    if scenario.cost is None or scenario.control.law == "policy":
+def _stage_cost(experiment: Experiment) -> StageCost | None:
+    scenario = experiment.scenario
+    if scenario.cost is None or experiment.mission or scenario.control.law == "policy":
         return None
     task = compile_task(scenario)
     Q, R = task.cost.Q, task.cost.R
-    if not build_plant(scenario).wiring.determines(Q):
+    if not build_truth(scenario, experiment.options, Runs(0, 1)).wiring.determines(Q):
         return None
     rest = reference(compile_model(scenario), task)[:, None]
     return StageCost(Q, R, rest[: len(Q)], rest[len(Q) :])
@@ -109,9 +125,10 @@ def _simulate(
     experiment: Experiment, loop: Loop, runs: Runs, stop: Callable[[], bool], trace: bool = False
 ) -> Tally | None:
     steps, count = experiment.steps, runs.count
-    plant = build_plant(experiment.scenario, count, (experiment.seed, runs.number))
+    plant = build_truth(experiment.scenario, experiment.options, runs)
     controller = loop.controller.batch(count)
-    violations = ViolationCounter(loop.limits, count, steps)
+    sampled = runs.number < _SAMPLED
+    violations = ViolationCounter(loop.limits, runs, experiment.judged, by_run=sampled)
     watcher = loop.events.watch(count) if loop.events else None
     tracer = Tracer(loop.limits, count, steps) if trace else None
     cost, infeasible, x = np.zeros(2), 0, plant.state.T
@@ -119,6 +136,8 @@ def _simulate(
     for step in range(steps):
         if stop():
             return None
+        if (changed := experiment.mission.get(step)) and isinstance(controller, Batch):
+            controller.update(changed)
         u = controller.step(plant.measure())
         infeasible += int(np.count_nonzero(controller.infeasible))
         if loop.cost:
@@ -129,10 +148,15 @@ def _simulate(
             tracer.record(step, x)
         plant.step(u)
         x = plant.state.T
-        violations.count(step, x)
+        # A stated number of runs gets the exact bounds, which need plain counts.
+        violations.count(step, x, None if experiment.options.runs else plant.last_noise())
         extremes.record(step, x)
     events = watcher.happened().sum(axis=0) if watcher else np.zeros(0, np.int64)
     tally = Tally(count, *violations.totals(), events, cost, infeasible, extremes.ranges())
+    tally.worst = violations.worst()
+    if sampled:
+        unsettled = np.asarray(extremes.unsettled().any(axis=0))
+        tally.samples = [Sample(runs, plant.drawn, violations.outside, unsettled)]
     tally.trace = tracer.trace() if tracer else None
     return tally
 

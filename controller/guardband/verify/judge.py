@@ -19,12 +19,12 @@ from guardband.confidence import (
     sequential_bounds,
     verdict_of,
 )
-from guardband.model import Array, Flags
+from guardband.model import Array, Counts, Flags
 from guardband.model.problem import Limits
 from guardband.verify.events import RunEvents
 from guardband.verify.options import VerifyOptions
 from guardband.verify.result import Finding
-from guardband.verify.tally import Counts, Tally
+from guardband.verify.tally import Tally
 
 
 def risks_by_step(limits: Limits, steps: int) -> Array:
@@ -63,7 +63,7 @@ class Judge:
         return found + [self._budget(tally, index) for index in range(len(tally.events))]
 
     def _limit(self, tally: Tally, column: int, risks: Array) -> Finding:
-        worst, step, over, within = self._worst_step(tally, tally.by_step[:, column], risks)
+        worst, step, over, within = self._worst_step(tally, tally.by_step[:, :, column], risks)
         long_run = self._long_run(tally, tally.by_settled_count[column])
         settled_risk = float(risks[self.steps // 2 :].mean())
         if self.options.judge == "long-run":
@@ -86,16 +86,12 @@ class Judge:
         verdict = verdict_of(rate.lower > risk, rate.upper <= self._allowed * risk)
         return Finding(self.events.names[index], "budget", risk, verdict, rate)
 
-    def _worst_step(
-        self, tally: Tally, counts: Counts, risks: Array
-    ) -> tuple[Rate, int, bool, bool]:
+    def _worst_step(self, tally: Tally, sums: Array, risks: Array) -> tuple[Rate, int, bool, bool]:
         """Its rate, its index, whether some step is over its risk and whether all are within."""
-        # Among the steps that share a risk, only the one with most violations can matter.
-        order = np.lexsort((-counts, risks))
-        order = order[self.judged[order]]
-        steps = order[np.diff(risks[order], prepend=0) > 0]
-        counts, risks = counts[steps], risks[steps]
-        lower, upper = self._bounds(tally, counts, self._shared_error(tally) / self.steps)
+        steps = np.flatnonzero(self.judged)
+        steps = steps[np.sort(np.unique([*sums[:, steps], risks[steps]], True, axis=1)[1])]
+        (counts, squares), risks = sums[:, steps], risks[steps]
+        lower, upper = self._bounds(tally, counts, squares, self._shared_error(tally) / self.steps)
         over = bool((lower > risks).any())
         worst = ((lower if over else upper) / risks).argmax()
         rate = _rate(counts[worst] / max(tally.runs, 1), lower[worst], upper[worst])
@@ -111,11 +107,15 @@ class Judge:
         )
 
     def _per_run(self, tally: Tally, count: int, lower_error: float) -> Rate:
-        return _rate(count / max(tally.runs, 1), *self._bounds(tally, count, lower_error))
+        return _rate(count / max(tally.runs, 1), *self._bounds(tally, count, count, lower_error))
 
-    def _bounds(self, tally: Tally, count: ArrayLike, lower_error: float) -> tuple[Array, Array]:
-        bounds = binomial_bounds if tally.runs == self.options.runs else sequential_bounds
-        return bounds(count, tally.runs, (lower_error, self._error))
+    def _bounds(
+        self, tally: Tally, sums: ArrayLike, squares: ArrayLike, lower_error: float
+    ) -> tuple[Array, Array]:
+        errors = lower_error, self._error
+        if tally.runs == self.options.runs:
+            return binomial_bounds(sums, tally.runs, errors)
+        return sequential_bounds(sums, squares, tally.runs, errors)
 
     def _shared_error(self, tally: Tally) -> float:
         return self._error / (2 * len(tally.any_in_run) + len(tally.events))

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from guardband.confidence import TOLERANCE
 from guardband.errors import InputError
+from guardband.verify.own_plant import Maker
 
 DEFAULT_TIME_LIMIT_S = 120.0
 MAX_RUNS = 10**12
@@ -25,6 +27,9 @@ class VerifyOptions:
     judge: Literal["every-step", "long-run"] = "every-step"
     excuse: tuple[tuple[float, float], ...] = ()  # stretches, in seconds, whose steps may fail
     may_drift: tuple[str, ...] = ()  # states that need not settle
+    plant: str | Maker | None = None  # the user's own, in place of `[simulation]`
+    mission: tuple[tuple[float, str, float], ...] = ()  # (at_s, name, new set point)
+    log: str | Path | None = None  # the file or folder for the worst run, if the check fails
     time_limit_s: float | None = None
     jobs: int = 1
     cluster: str | None = None
@@ -46,6 +51,9 @@ class VerifyOptions:
         for start, end in self.excuse:
             if not 0 <= start < end < math.inf:
                 raise InputError(f"--excuse: expected 0 <= FROM < TO, got {start:g}:{end:g}")
+        for at_s, name, _ in self.mission:
+            if not 0 <= at_s < math.inf:
+                raise InputError(f"--setpoint {name}: expected seconds from 0 up, got {at_s:g}")
         if self.cluster is not None and self.jobs > 1:
             raise InputError("--jobs: expected either --jobs or --cluster, not both")
 

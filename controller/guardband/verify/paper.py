@@ -12,6 +12,8 @@ from guardband.verify.sweep import Point, parse_values, with_values
 STEPS = 400
 _LIMIT, _LIMIT_RANGE = 0.05, 0.05
 _MOST_VALUES = 30
+# The paper's law assumes that the plant is its model.
+_EXACT = {"model.uncertainty": 0}
 
 
 def paper_scenario() -> Scenario:
@@ -20,7 +22,7 @@ def paper_scenario() -> Scenario:
 
 
 def figure_points(penalty: float, seed: int) -> list[Point]:
-    base = paper_scenario()
+    base = with_values(paper_scenario(), _EXACT)
     law = {"control.law": "paper", "control.penalty": penalty}
     heights = _LIMIT + np.random.default_rng(seed).uniform(0, _LIMIT_RANGE, STEPS + 1)
     schedule = [{"at_s": k * base.period_s, "min": g} for k, g in enumerate(heights.tolist())]
@@ -49,7 +51,7 @@ def map_points(scenario: Scenario, risks: str, penalties: str) -> list[Point]:
     return [
         Point(
             {"risk": risk, "law": law["control.law"], "penalty": penalty},
-            with_values(scenario, law | dict.fromkeys(keys, risk)),
+            with_values(scenario, _EXACT | law | dict.fromkeys(keys, risk)),
         )
         for risk in _numbers("--risks", risks)
         for penalty, law in laws.items()

@@ -11,11 +11,11 @@ from typing import Any
 from guardband.controller import Controller
 from guardband.design.horizon import settling_steps
 from guardband.scenario import Scenario
-from guardband.verify.experiment import Runs
+from guardband.verify.tally import Runs
 
 MIN_DEFAULT_STEPS, MAX_DEFAULT_STEPS = 100, 20_000
 # Wider batches spread numpy's fixed costs further, until they no longer fit the cache.
-_NARROWEST, _FIRST, _WIDEST = 128, 512, 2048
+_NARROWEST, _WIDEST = 128, 2048
 _NUMBERS_A_BATCH = 65_536
 
 
@@ -39,11 +39,10 @@ def batches(scenario: Scenario, runs: int | None) -> Iterator[Runs]:
     numbers = len(model.states) + len(model.inputs) + len(scenario.constraint) + in_transit / 8
     width = int(min(max(_NUMBERS_A_BATCH / numbers, _NARROWEST), _WIDEST))
     if runs is None:
-        first = min(_FIRST, width // 4)
-        sizes = (min(first * 2 ** min(n // 2, 8), width) for n in itertools.count())
+        sizes = (min(_NARROWEST * 2 ** min(n // 2, 8), width) for n in itertools.count())
     else:
         # An even number of batches keeps two cores equally busy.
-        count = 1 if runs < min(width, 2 * _FIRST) else 2 * math.ceil(runs / (2 * width))
+        count = 1 if runs < min(width, _WIDEST // 2) else 2 * math.ceil(runs / (2 * width))
         sizes = ((runs + n) // count for n in range(count))
     return itertools.starmap(Runs, enumerate(sizes))
 

@@ -1,6 +1,6 @@
 """What a check found. Apart from the plots' data, this is also the form of `--json`."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from guardband.confidence import Rate, Verdict
@@ -9,6 +9,18 @@ from guardband.model import Array
 Stopped = Literal["decided", "runs", "unsettled", "time", "interrupted", "failed"]
 # The edges of the bands that hold 95% and 75% of the runs.
 QUANTILES = (0.025, 0.125, 0.875, 0.975)
+
+
+@dataclass(frozen=True)
+class Cause:
+    """The share of plants that fail with this constant past a cut, and the share of the others."""
+
+    constant: str
+    over: bool
+    cut: float
+    relative: bool  # the cut is a factor on the stated value
+    failing: float
+    others_failing: float
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,7 @@ class Finding:
     worst_step: Rate | None = None
     worst_at_s: float | None = None
     long_run: Rate | None = None
+    causes: list[Cause] = field(default_factory=list)  # of a violation at the worst step
 
 
 @dataclass(frozen=True)
@@ -71,6 +84,7 @@ class Result:
     verdict: Verdict
     scenario: str
     plant: str
+    varied: list[str]  # the constants that differ from run to run
     law: str
     runs: int
     steps: int
@@ -89,6 +103,8 @@ class Result:
     notes: list[str]
     seconds: float
     steps_per_second: float
+    unsettled_causes: list[Cause] = field(default_factory=list)
+    worst_run: str | None = None  # its log
     failure: str | None = None
     curves: Curves | None = None
 

@@ -6,21 +6,23 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 from scipy.special import ndtri
 
 from guardband.build import build_controller
 from guardband.confidence import Verdict, overall
 from guardband.errors import InputError
-from guardband.scenario import Scenario
+from guardband.scenario import Scenario, with_setpoint
 from guardband.scenario.limits import scenario_limits
-from guardband.verify.experiment import Experiment, run_events
+from guardband.verify.experiment import Experiment, build_truth, run_events
+from guardband.verify.failures import explained
 from guardband.verify.judge import Judge, risks_by_step
 from guardband.verify.options import VerifyOptions
 from guardband.verify.plan import MAX_DEFAULT_STEPS, batches, natural_steps
 from guardband.verify.result import Cost, Curves, Finding, Result, StateRange, Stopped
 from guardband.verify.settling import BLOCKS, Watched
-from guardband.verify.tally import Tally
+from guardband.verify.tally import Runs, Tally
 from guardband.verify.workers import WorkersLostError, tallies
 
 MAX_STEPS_TIMES_LIMITS = 5_000_000
@@ -39,11 +41,17 @@ def verify_scenario(
 ) -> Result:
     """Ctrl-C or the loss of a worker ends the check early, and keeps the runs so far."""
     options = options or VerifyOptions()
-    watched = Watched.of(scenario, options.may_drift)  # a mistake in [simulation] is refused here
+    scenario = _as_population(scenario)
+    # A mistake in the plant is refused here, not in a worker.
+    plant = build_truth(scenario, options, Runs(0, 1))
+    watched, mission = (
+        Watched.of(scenario, plant.wiring, options.may_drift),
+        _mission(scenario, options),
+    )
     gains = build_controller(scenario).gains()
     limits, events = scenario_limits(scenario), run_events(scenario, gains)
-    excused_s = max((end for _, end in options.excuse), default=0)
-    needed = events.steps if events else natural_steps(scenario, gains, excused_s)
+    after_s = max([0, *(end for _, end in options.excuse), *(each[0] for each in options.mission)])
+    needed = events.steps if events else natural_steps(scenario, gains, after_s)
     columns = len(limits.names) + len(limits.groups)
     lengths = _lengths(options.steps, needed, needed if events else 1, columns)
     clock, failure = _Clock(options, progress), None
@@ -51,7 +59,7 @@ def verify_scenario(
         judge = Judge(limits, events, steps, scenario.period_s, options)
         if not judge.judged.any():
             raise InputError(f"--excuse: expected some of the {steps:,} steps to be left to judge")
-        experiment = Experiment(scenario, gains, watched, steps, options.seed, options.trace)
+        experiment = Experiment(scenario, gains, options, mission, watched, judge.judged)
         attempt = Tally.empty(
             steps, columns, len(events.names) if events else 0, len(watched.names)
         )
@@ -62,11 +70,30 @@ def verify_scenario(
         except WorkersLostError as error:
             stopped, failure = "failed", str(error)
         if attempt.runs or steps == lengths[0]:
-            last = judge, attempt
+            last = experiment, judge, attempt
         if stopped != "unsettled":
             break
-    result = _result(scenario, *last, stopped, clock.elapsed_s, needed)
-    return replace(result, states=_states(watched.names, last[1]), failure=failure)
+    experiment, judge, tally = last
+    result = _result(experiment, judge, tally, stopped, clock.elapsed_s, needed)
+    return explained(replace(result, varied=[*plant.drawn], failure=failure), experiment, tally)
+
+
+def _as_population(scenario: Scenario) -> Scenario:
+    """A policy is learned for one plant, and has no model whose uncertainty could stand in."""
+    if scenario.simulation.uncertainty is not None or scenario.control.law == "policy":
+        return scenario
+    stated = msgspec.structs.replace(scenario.simulation, uncertainty=scenario.model.uncertainty)
+    return msgspec.structs.replace(scenario, simulation=stated)
+
+
+def _mission(scenario: Scenario, options: VerifyOptions) -> dict[int, Scenario]:
+    if options.mission and scenario.control.law == "policy":
+        raise InputError("--setpoint: a policy has no set points")
+    changes = {}
+    for at_s, name, value in sorted(options.mission):
+        scenario = with_setpoint(scenario, {name: value})
+        changes[math.ceil(at_s * scenario.rate_hz - 1e-9)] = scenario
+    return changes
 
 
 def _lengths(stated: int | None, needed: int, least: int, columns: int) -> list[int]:
@@ -128,18 +155,27 @@ def _runs_to_decide(judge: Judge) -> int:
 
 
 def _result(
-    scenario: Scenario, judge: Judge, tally: Tally, stopped: Stopped, seconds: float, needed: int
+    experiment: Experiment,
+    judge: Judge,
+    tally: Tally,
+    stopped: Stopped,
+    seconds: float,
+    needed: int,
 ) -> Result:
+    scenario = experiment.scenario
     options, steps, findings = judge.options, judge.steps, judge.findings(tally)
     if not tally.runs:
         findings = [Finding(each.name, each.kind, each.risk, "undecided") for each in findings]
     curves = None
     if tally.trace:
-        curves = Curves(tally.trace, tally.by_step / tally.runs, risks_by_step(judge.limits, steps))
+        curves = Curves(
+            tally.trace, tally.by_step[0] / tally.runs, risks_by_step(judge.limits, steps)
+        )
     return Result(
         verdict=_verdict(findings, stopped),
         scenario=scenario.name,
-        plant=scenario.simulation.plant,
+        plant="own" if options.plant else scenario.simulation.plant,
+        varied=[],
         law=scenario.control.law,
         runs=tally.runs,
         steps=steps,
@@ -150,7 +186,7 @@ def _result(
         confidence=options.confidence,
         stopped=stopped,
         limits=findings,
-        states=[],
+        states=_states(experiment.watched.names, tally),
         cost=_cost(tally, slice(0, 2), steps),
         settled_cost=_cost(tally, slice(1, 2), steps - steps // 2),
         infeasible_rate=tally.infeasible / (tally.runs * steps) if tally.runs else None,

@@ -9,7 +9,7 @@ from guardband.model import Array, Counts, Flags
 from guardband.scenario import Scenario
 from guardband.scenario.arrays import signal_row
 from guardband.scenario.table import unknown
-from guardband_sim import build_plant
+from guardband_sim.wiring import Wiring
 
 # The second half of a run is cut into this many blocks. With fewer steps, nothing has settled.
 BLOCKS = 16
@@ -28,8 +28,8 @@ class Watched:
     must_settle: Flags
 
     @classmethod
-    def of(cls, scenario: Scenario, may_drift: Collection[str]) -> "Watched":
-        wiring, states = build_plant(scenario).wiring, scenario.model.states
+    def of(cls, scenario: Scenario, wiring: Wiring, may_drift: Collection[str]) -> "Watched":
+        states = scenario.model.states
         names = [name for name in states if wiring.determines(signal_row(scenario, {name: 1}))]
         if names != states:
             names = list(dict.fromkeys(names + scenario.outputs))
@@ -87,7 +87,7 @@ class Extremes:
         np.maximum(self._high[block], self._values, out=self._high[block])
 
     def ranges(self) -> Ranges:
-        unsettled, parts = self._unsettled(), (slice(None), slice(1, None))
+        unsettled, parts = self.unsettled(), (slice(None), slice(1, None))
         return Ranges(
             np.array([self._low[part].min(axis=(0, 2)) for part in parts]),
             np.array([self._high[part].max(axis=(0, 2)) for part in parts]),
@@ -96,7 +96,7 @@ class Extremes:
         )
 
     @np.errstate(invalid="ignore", over="ignore")
-    def _unsettled(self) -> Flags:
+    def unsettled(self) -> Flags:
         """[signal, run]: it overflows, reaches further in every block, or keeps multiplying."""
         whole = self._span(slice(None))
         reach = np.maximum.accumulate(self._high[1:]) - np.minimum.accumulate(self._low[1:])

@@ -1,17 +1,45 @@
 """What is kept of the runs. Its size does not depend on how many there were."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtr
 
-from guardband.model import Array
+from guardband.model import Array, Counts, Flags
 from guardband.model.problem import Limits
 from guardband.verify.result import QUANTILES, Trace
 from guardband.verify.settling import Ranges
+from guardband_sim.population import Drawn
 
-Counts = NDArray[np.int64]
 MAX_TRACE_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class Runs:
+    """A batch. Its number and the seed fix its plants and their noise, whoever runs it."""
+
+    number: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Worst:
+    """The run that went furthest past a limit."""
+
+    margin: float
+    runs: Runs
+    index: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One batch, run by run, to show which plants fail."""
+
+    runs: Runs
+    drawn: dict[str, Drawn]
+    outside: NDArray[np.uint8]  # [step, column, run], with the runs packed as bits
+    unsettled: Flags
 
 
 @dataclass
@@ -19,21 +47,24 @@ class Tally:
     """A column is a limit or a joint group. The settled steps are the second half of a run."""
 
     runs: int
-    by_step: Counts  # [step, column]: runs in violation after that step
+    by_step: Array  # [sum or sum of squares, step, column]: of each run's chance of a violation
     by_settled_count: Counts  # [column, n]: runs with n violations in their settled steps
     any_in_run: Counts  # [column]
     events: Counts  # [event]
     cost: Array  # summed over the runs: in the first half, and in the settled steps
     infeasible: int
     ranges: Ranges
+    worst: list[Worst] = field(default_factory=list)  # [column]
+    samples: list[Sample] = field(default_factory=list)  # the first few batches
     # From the first batch alone: its own cost and plain LQR's, and its signals.
     paired_costs: tuple[Array, Array] | None = None
     trace: Trace | None = None
 
     @classmethod
     def empty(cls, steps: int, columns: int, events: int, signals: int) -> "Tally":
-        shapes = ((steps, columns), (columns, steps - steps // 2 + 1), (columns,), (events,))
-        by_step, by_settled_count, any_in_run, happened = (np.zeros(s, np.int64) for s in shapes)
+        shapes = ((columns, steps - steps // 2 + 1), (columns,), (events,))
+        by_settled_count, any_in_run, happened = (np.zeros(s, np.int64) for s in shapes)
+        by_step = np.zeros((2, steps, columns))
         ranges = Ranges.empty(signals)
         return cls(0, by_step, by_settled_count, any_in_run, happened, np.zeros(2), 0, ranges)
 
@@ -48,41 +79,58 @@ class Tally:
         self.cost = self.cost + other.cost
         self.infeasible += other.infeasible
         self.ranges += other.ranges
+        pairs = zip(self.worst or other.worst, other.worst, strict=True)
+        self.worst = [min(pair, key=lambda worst: worst.margin) for pair in pairs]
+        self.samples += other.samples
 
 
 class ViolationCounter:
     """Counts one batch's violations, step by step. A state that is not a number is one."""
 
-    def __init__(self, limits: Limits, runs: int, steps: int) -> None:
-        self._limits, self._runs, self._first_settled = limits, runs, steps // 2
+    def __init__(self, limits: Limits, runs: Runs, judged: Flags, *, by_run: bool) -> None:
+        self._limits, self._runs, self._judged = limits, runs, judged
+        steps, columns = len(judged), len(limits.names) + len(limits.groups)
         self._stages = limits.stage(np.arange(1, steps + 1))
-        columns = len(limits.names) + len(limits.groups)
-        self._inside = np.empty((columns, runs), bool)
-        self._always_inside = np.ones((columns, runs), bool)
-        self._settled_inside = np.zeros((columns, runs), np.int32)
-        self._inside_by_step = np.zeros((steps, columns), np.int64)
+        self._margins, self._least = np.full((2, columns, runs.count), np.inf)
+        self._ever = np.zeros((columns, runs.count), bool)
+        self._settled = np.zeros((columns, runs.count), np.int32)
+        self._by_step = np.zeros((2, steps, columns))
+        self.outside = np.zeros((steps * by_run, columns, -(-runs.count // 8)), np.uint8)
 
-    def count(self, step: int, x: Array) -> None:
-        """`x` is the state [state, run] after this step."""
-        limits, inside, stage = self._limits, self._inside, self._stages[step]
-        rows = len(limits.names)
-        np.greater_equal(np.dot(limits.h[stage], x), limits.g[stage, :, None], out=inside[:rows])
+    def count(self, step: int, x: Array, noise: tuple[Array, Array] | None) -> None:
+        """`x` is the state [state, run] after this step, and `noise` the plant's `last_noise`."""
+        limits, margins, stage = self._limits, self._margins, self._stages[step]
+        h, rows = limits.h[stage], len(limits.names)
+        np.fmax(np.dot(h, x) - limits.g[stage, :, None], -np.inf, out=margins[:rows])
         for column, group in enumerate(limits.groups, rows):
-            inside[group.rows].all(axis=0, out=inside[column])
-        # Row by row, numpy counts bytes directly; with an axis it would widen them first.
-        self._inside_by_step[step] = [np.count_nonzero(row) for row in inside]
-        self._always_inside &= inside
-        if step >= self._first_settled:
-            self._settled_inside += inside
+            margins[group.rows].min(axis=0, out=margins[column])
+        outside = margins < 0
+        chances = outside.astype(float)
+        if noise:
+            # Rao–Blackwell: the chance given all but this step's noise has the same mean as the
+            # violation itself, and less spread.
+            sigma = np.linalg.norm(h @ noise[1], axis=1, keepdims=True)
+            shaken = np.flatnonzero(sigma)
+            chances[shaken] = ndtr((h[shaken] @ noise[0] - margins[shaken]) / sigma[shaken])
+        self._by_step[:, step] = chances.sum(axis=1), np.square(chances).sum(axis=1)
+        self._ever |= outside
+        if step >= len(self._stages) // 2:
+            self._settled += outside
+        if self._judged[step]:
+            np.minimum(self._least, margins, out=self._least)
+        if len(self.outside):
+            self.outside[step] = np.packbits(outside, axis=1)
 
-    def totals(self) -> tuple[Counts, Counts, Counts]:
+    def totals(self) -> tuple[Array, Counts, Counts]:
         """`by_step`, `by_settled_count` and `any_in_run`."""
-        settled = len(self._stages) - self._first_settled
-        histograms = np.zeros((len(self._inside), settled + 1), np.int64)
-        for histogram, inside in zip(histograms, self._settled_inside, strict=True):
-            histogram += np.bincount(settled - inside, minlength=settled + 1)
-        clean = np.count_nonzero(self._always_inside, axis=1)
-        return self._runs - self._inside_by_step, histograms, self._runs - clean
+        settled = len(self._stages) - len(self._stages) // 2
+        histograms = np.zeros((len(self._settled), settled + 1), np.int64)
+        for histogram, counts in zip(histograms, self._settled, strict=True):
+            histogram += np.bincount(counts, minlength=settled + 1)
+        return self._by_step, histograms, np.count_nonzero(self._ever, axis=1)
+
+    def worst(self) -> list[Worst]:
+        return [Worst(least.min(), self._runs, int(least.argmin())) for least in self._least]
 
 
 class Tracer:

@@ -22,9 +22,9 @@ from typing import TYPE_CHECKING
 
 from guardband import __version__
 from guardband.errors import InputError
-from guardband.verify.experiment import Experiment, Runs, run_batch
+from guardband.verify.experiment import Experiment, run_batch
 from guardband.verify.options import VerifyOptions
-from guardband.verify.tally import Tally
+from guardband.verify.tally import Runs, Tally
 
 if TYPE_CHECKING:
     from multiprocessing.synchronize import Event

@@ -1,0 +1,42 @@
+"""One run of a check again, as a log that `report` and `replay` open."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from guardband.build import build_controller
+from guardband.errors import InputError
+from guardband.runlog.writer import LogWriter, Rotation
+from guardband.verify.experiment import Experiment, build_truth
+from guardband.verify.tally import Runs
+
+
+@np.errstate(all="ignore")
+def write_run(path: str | Path, experiment: Experiment, runs: Runs, index: int) -> Path:
+    """Its whole batch is simulated, as that fixes its noise. One controller drives them all."""
+    scenario, plant = (
+        experiment.scenario,
+        build_truth(experiment.scenario, experiment.options, runs),
+    )
+    controller, whole = build_controller(scenario, experiment.gains), Rotation(math.inf, math.inf)
+    with LogWriter(path, scenario, controller, rotation=whole, purpose="verify") as log:
+        log.lockstep, u = True, None
+        constants = (
+            f"{name} {'× ' * each.relative}{each.values[index]:.4g}"
+            for name, each in plant.drawn.items()
+        )
+        log.event(
+            "plant", f"the worst run of a check; its plant: {', '.join(constants) or 'as stated'}"
+        )
+        for tick in range(experiment.steps):
+            if changed := experiment.mission.get(tick):
+                controller.update(changed)
+                log.changed(changed)
+            y = plant.measure()[index]
+            decision = controller.step(y, u)
+            log.step(tick, y, u, decision, sent=decision.u)
+            plant.step(u := decision.u)
+    if log.dropped:
+        raise InputError(f"{path}: {log.error or 'the disk did not keep up'}")
+    return log.path
