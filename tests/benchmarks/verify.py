@@ -66,9 +66,8 @@ def peer_loop(scenario, runs, steps):
 
 def command(path, runs, steps, jobs=1):
     def job():
-        result = guardband(
-            "verify", path, "--runs", runs, "--steps", steps, "--jobs", jobs, "--json", timeout=900
-        )
+        size = ["--runs", runs, "--steps", steps, "--set", "simulation.uncertainty=0"]
+        result = guardband("verify", path, *size, "--jobs", jobs, "--json", timeout=900)
         assert json.loads(result.stdout)["runs"] == runs
 
     return job

@@ -6,14 +6,16 @@ from threading import Event
 from unittest.mock import Mock
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from guardband.examples import example_path
-from guardband.hil.checks import Check
+from guardband.hil.checks import Check, risk_checks
 from guardband.hil.looks import LOOKS, Looking
 from guardband.runlog.arrays import load_log
 from guardband.scenario import load_scenario, scenario_to_dict
 from tests.bridge.helpers import example, parsed, patient, saved
+from tests.plant_sim.scenarios import scalar
 from tests.support import GUARDBAND, guardband, wait_until
 
 
@@ -93,6 +95,14 @@ def test_an_adapter_is_judged_on_its_readings_and_never_armed(tmp_path, kind, fa
     adapter = ["--adapter", f"{sys.executable} mine.py {{endpoint}} {path} {kind}", "--no-strict"]
     found = checks(guardband("hil", path, *adapter, "--duration", 5, "--json", cwd=tmp_path), 1)
     assert [name for name, check in found.items() if not check["passed"]][:1] == failed
+
+
+def test_a_risk_over_a_span_has_a_trial_for_each_span():
+    limit = {"terms": {"x": 1}, "max": 1, "risk": 0.05, "over_s": 10}
+    scenario = scalar(noise=1.0, cost={"Q": 1, "R": 1}, constraint=[limit])
+    states = 2.0 * (np.arange(6050)[:, None] % 200 == 0)
+    (check,) = risk_checks(scenario, states, 0 * states, 6049, 0.95)
+    assert (check.verdict, check.value) == ("violated", 0.5)
 
 
 def test_a_run_goes_on_until_a_look_decides_it():

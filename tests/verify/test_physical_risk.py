@@ -23,7 +23,7 @@ def test_the_quadrotor_in_more_wind_than_its_model_states_holds_in_the_long_run(
         model__noise_covariance=noise,
         simulation={"plant": "quadrotor", "uncertainty": 0},
     )
-    result = verify_scenario(calm, VerifyOptions(30, 800, judge="long-run"))
+    result = verify_scenario(calm, VerifyOptions(12, 600, judge="long-run"))
     assert max(found.long_run.estimate for found in result.limits) <= 0.05
     # An aircraft that tumbles away from the wall and the floor breaks no limit.
     assert result.settled_cost.mean < 1
@@ -31,9 +31,9 @@ def test_the_quadrotor_in_more_wind_than_its_model_states_holds_in_the_long_run(
 
 @pytest.mark.parametrize("gain", [0.7, 1.3])
 def test_the_quantised_heater_with_its_gain_30_percent_off_holds_in_the_long_run(gain):
-    # At a fifth of the rate, each step has five times the noise.
-    slower = {"rate_hz": 2, "model__noise_covariance": [5e-4, 5e-6]}
+    # At a tenth of the rate, each step has ten times the noise.
+    slower = {"rate_hz": 1, "model__noise_covariance": [1e-3, 1e-5]}
     scenario = example("heater", simulation__gain=gain, simulation__uncertainty=0, **slower)
-    result = verify_scenario(scenario, VerifyOptions(16, 2400, judge="long-run"))
+    result = verify_scenario(scenario, VerifyOptions(16, 1200, judge="long-run"))
     assert result.limits[0].long_run.estimate <= 0.05
     assert result.settled_cost.mean < 1

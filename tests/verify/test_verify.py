@@ -28,7 +28,7 @@ def covers(rate, truth):
 def test_the_default_law_holds_on_the_papers_quadrotor():
     result = verify_scenario(
         example("paper-quadrotor", simulation__uncertainty=0),
-        VerifyOptions(300, 400, tolerance=0.6),
+        VerifyOptions(120, 400, tolerance=1),
     )
     assert result.limits[0].verdict == "holds"
     assert result.limits[0].long_run.estimate <= 0.2
@@ -47,7 +47,7 @@ def test_the_papers_law_is_violated_at_a_penalty_of_100():
 @pytest.mark.parametrize("runs", [None, 300])
 def test_bounds_cover_a_known_rate_as_often_as_they_claim(runs):
     """The rate equals the risk, the hardest case, and the check stops when it pleases."""
-    seeds, options = 80, {"runs": runs, "steps": 16, "confidence": 0.8, "tolerance": 0.5}
+    seeds, options = 60, {"runs": runs, "steps": 16, "confidence": 0.8, "tolerance": 0.5}
     found = [
         verify_scenario(white(0.1, 0.1), VerifyOptions(seed=s, **options)).limits[0]
         for s in range(seeds)

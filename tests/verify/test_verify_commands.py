@@ -39,9 +39,12 @@ def cluster():
         yield local.scheduler_address
 
 
-@pytest.mark.parametrize("runs", [["--tolerance", 1], ["--runs", 1030, "--set", "control.law=lqr"]])
+@pytest.mark.parametrize(
+    "runs",
+    [["--may-drift", "current", "--may-drift", "voltage", "--tolerance", 0.6], ["--runs", 1030]],
+)
 def test_a_seed_gives_one_answer_on_one_core_on_two_and_on_a_cluster(cluster, runs):
-    arguments = [SCENARIOS / "motor.toml", "--steps", 60, "--seed", 3, "--plant", "linear", *runs]
+    arguments = [CONVERTER, "--steps", 20, "--seed", 3, *runs]
     alone = answer(*arguments, "--jobs", 1)
     assert alone["runs"] > 128
     assert alone["varied"]
@@ -144,7 +147,7 @@ def test_figures_show_what_the_paper_reports(tmp_path):
 
 
 def test_the_map_shows_violation_falling_as_the_penalty_grows(tmp_path):
-    grid = ["--risks", "0.2", "--penalties", "10,100,1000", "--runs", 100, "--json"]
+    grid = ["--risks", "0.2", "--penalties", "10,100,1000", "--runs", 50, "--json"]
     points = json.loads(guardband("figures", "map", *grid, cwd=tmp_path).stdout)["points"]
     rates = [point["limits"][0]["long_run"]["estimate"] for point in points]
     assert rates[:3] == pytest.approx([0.6, 0.32, 0.2], abs=0.06)

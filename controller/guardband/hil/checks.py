@@ -14,6 +14,7 @@ from guardband.scenario.limits import scenario_limits
 from guardband.verify.budget import BrokenBudgets
 from guardband.verify.excursions import Excursions
 from guardband.verify.settling import Extremes, Watched
+from guardband.verify.signals import stated_signals
 
 CONFIDENCE = 0.95
 
@@ -35,27 +36,34 @@ def plain_check(name: str, passed: bool, detail: str, *figures: float) -> Check:
 
 
 def risk_checks(
-    scenario: Scenario, states: Array, last_tick: int, confidence: float
+    scenario: Scenario, states: Array, inputs: Array, last_tick: int, confidence: float
 ) -> list[Check]:
     """On the state at each tick: the rate of violations, and the worst of them."""
     limits = scenario_limits(scenario)
     ticks = np.arange(last_tick + 1 - len(states), last_tick + 1).clip(0)
     stages = limits.stage(ticks)
-    margins = np.empty((len(states), len(limits.names)))
-    for stage in np.unique(stages):
-        margins[stages == stage] = states[stages == stage] @ limits.h[stage].T - limits.g[stage]
+    margins = limits.margins(stages, states, inputs, stated_signals(scenario, ticks))
     risks = limits.risk[stages].mean(axis=0)
     singles = [Group(name, [row], float(risks[row])) for row, name in enumerate(limits.names)]
     excursions, checks = Excursions(scenario, limits), []
     excursions.add(limits, ticks, margins, np.ones(len(ticks), bool))
     for group, depth in zip(singles + limits.groups, excursions.gross(), strict=True):
         rates, name = RunningRates(1), f"risk {group.name}"
-        rates.add(margins[:, group.rows].min(axis=1, keepdims=True))
-        rate = rates.rates(confidence)[0]
-        check = _rate_check(name, rate, group.risk, f"{len(states)} ticks", confidence)
+        # A risk over a span has a trial for each whole span.
+        span = int(max(limits.over_steps[group.rows[0]], 1))
+        trials = len(ticks) // span
+        rates.add(
+            margins[: trials * span, group.rows]
+            .reshape(trials, span * len(group.rows))
+            .min(axis=1)[:, None]
+        )
+        unit = "ticks" if span == 1 else f"spans of {span} ticks"
+        check = _rate_check(
+            name, rates.rates(confidence)[0], group.risk, f"{trials} {unit}", confidence
+        )
         if depth:
             detail = f"violated: crossed by {depth:.3g}, too far for chance"
-            check = Check(name, "violated", detail, rate.estimate, group.risk)
+            check = Check(name, "violated", detail, check.value, group.risk)
         checks.append(check)
     return checks
 

@@ -55,15 +55,16 @@ class Trial:
     criteria: Criteria
 
     def on_emulators(self, stand: Stand) -> list[Check]:
-        def truth(ticks: int) -> Array:
-            return np.array([line["x"] for line in stand.truth() if "tick" in line][-ticks:])
+        def truth(ticks: int) -> tuple[Array, Array]:
+            lines = [line for line in stand.truth() if "tick" in line][-ticks:]
+            return np.array([line["x"] for line in lines]), np.array([line["u"] for line in lines])
 
         scenario, criteria = self.controller.scenario, self.criteria
-        looking = Looking(self.controller, lambda n, last: self._loop(truth(n), last), self.stop)
+        looking = Looking(self.controller, lambda n, last: self._loop(*truth(n), last), self.stop)
         outcome = self.run(
             cast(AnyController, looking) if criteria.until_decided else self.controller
         )
-        states = truth(outcome.steps + outcome.missed)
+        states, inputs = truth(outcome.steps + outcome.missed)
         found = self._cut_short(outcome) if looking.decided is None else []
         account = stand.finish()
         found += [
@@ -71,7 +72,7 @@ class Trial:
         ]
         if outcome.steps and not criteria.expect_trip:
             steps = load_log(outcome.log).steps
-            found += looking.decided or self._loop(states, int(steps.tick[-1]))
+            found += looking.decided or self._loop(states, inputs, int(steps.tick[-1]))
             found += self._on_log(states, steps, outcome)
             found += [checks.latency_check(**account["latency_s"], limit_s=criteria.max_latency_s)]
         final = next((line["u"] for line in reversed(stand.truth())), scenario.safe_input)
@@ -89,11 +90,13 @@ class Trial:
             if not (steps.mode == AUTO).all():
                 detail = "the adapter was not armed throughout; hil never arms hardware"
                 return [*found, plain_check("armed", False, detail)]
-            unexplained = np.nan_to_num(steps.y - steps.estimate @ C.T)
+            unexplained = np.nan_to_num(steps.y[:, : len(C)] - steps.estimate @ C.T)
             states = steps.estimate + unexplained @ np.linalg.pinv(C).T
             # A tick that had no step keeps the last reading.
-            states = np.repeat(states, np.append(steps.missed[1:], 0) + 1, axis=0)
-            found += self._loop(states, int(steps.tick[-1])) + self._on_log(states, steps, outcome)
+            ticks = np.append(steps.missed[1:], 0) + 1
+            states, inputs = (np.repeat(each, ticks, axis=0) for each in (states, steps.applied))
+            found += self._loop(states, inputs, int(steps.tick[-1]))
+            found += self._on_log(states, steps, outcome)
         return found
 
     def _on_log(self, states: Array, steps: Steps, outcome: Outcome) -> list[Check]:
@@ -109,10 +112,10 @@ class Trial:
             return [plain_check("finished", False, f"stopped after {outcome.steps} ticks")]
         return [] if outcome.steps else [plain_check("armed", False, "it was never ready to arm")]
 
-    def _loop(self, states: Array, last_tick: int) -> list[Check]:
+    def _loop(self, states: Array, inputs: Array, last_tick: int) -> list[Check]:
         scenario, criteria = self.controller.scenario, self.criteria
         confidence = 1 - (1 - CONFIDENCE) / (len(LOOKS) if criteria.until_decided else 1)
         return [
-            *checks.risk_checks(scenario, states, last_tick, confidence),
+            *checks.risk_checks(scenario, states, inputs, last_tick, confidence),
             checks.settled_check(criteria.watched, states),
         ]

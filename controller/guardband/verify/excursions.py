@@ -34,14 +34,16 @@ class Excursions:
     def add(self, limits: Limits, ticks: np.ndarray, margins: Array, driven: Flags) -> None:
         """Margins [step, limit]."""
         stage = limits.stage(ticks)
+        # An expression's spread is not known here.
+        linear = ~np.isin(range(len(limits.names)), limits.curved)
         breaks = np.flatnonzero((np.diff(stage) != 0) | np.diff(driven)) + 1
         for steps in np.split(np.arange(len(ticks)), breaks):
-            h, g = limits.h[stage[steps[0]]], limits.g[stage[steps[0]]]
+            h, g = limits.held[stage[steps[0]]], limits.g[stage[steps[0]]]
             stated = np.column_stack([h, g])
             self._floor[(stated != self._last).any(axis=1) | ~driven[steps[0]]] = np.nan
             self._last = stated
             if driven[steps[0]] and self._spread:
-                self._judge(margins[steps], self._spread.sigma(h))
+                self._judge(margins[steps], np.where(linear, self._spread.sigma(h), np.inf))
 
     def _judge(self, margins: Array, sigma: Array) -> None:
         first = np.take_along_axis(margins, np.isfinite(margins).argmax(axis=0)[None], 0)[0]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 import numpy as np
@@ -12,17 +12,20 @@ from msgspec.structs import replace
 from guardband.build import build_controller
 from guardband.controller import Batch
 from guardband.design.steady import reference
+from guardband.errors import InputError
 from guardband.interface import AnyController
 from guardband.model import Array, Flags
 from guardband.model.problem import Limits
-from guardband.scenario import Scenario
+from guardband.scenario import Scenario, scenario_from_dict, scenario_to_dict
 from guardband.scenario.compile import compile_model, compile_task
 from guardband.scenario.limits import scenario_limits
 from guardband.scenario.schema import Control
 from guardband.verify.events import RunEvents
 from guardband.verify.options import VerifyOptions
 from guardband.verify.own_plant import OwnPlants
+from guardband.verify.proposals import Proposals
 from guardband.verify.settling import Extremes, Watched
+from guardband.verify.signals import stated_signals
 from guardband.verify.tally import Runs, Sample, Tally, Tracer, ViolationCounter
 from guardband_sim import Plant, build_plant
 
@@ -90,6 +93,12 @@ def build_truth(scenario: Scenario, options: VerifyOptions, runs: Runs) -> Plant
     return build_plant(scenario, runs.count, seed)
 
 
+def proposals_for(experiment: Experiment, runs: Runs) -> Proposals | None:
+    scenario, seed = experiment.scenario, (experiment.options.seed, runs.number)
+    filtered = scenario.control.law == "filter"
+    return Proposals(scenario, runs.count, experiment.steps, seed) if filtered else None
+
+
 def run_batch(experiment: Experiment, runs: Runs, stop: Callable[[], bool]) -> Tally | None:
     """None if `stop` ends it early. The first batch also runs plain LQR, under the same noise."""
     loop, first = _prepare(experiment), runs.number == 0
@@ -109,8 +118,13 @@ def _prepare(experiment: Experiment) -> Loop:
 
 
 def _stage_cost(experiment: Experiment) -> StageCost | None:
+    """None unless plain LQR has the same task, since the cost is given beside LQR's."""
     scenario = experiment.scenario
-    if scenario.cost is None or experiment.mission or scenario.control.law == "policy":
+    if scenario.cost is None or experiment.mission or scenario.control.law in ("policy", "filter"):
+        return None
+    try:
+        scenario_from_dict(scenario_to_dict(replace(scenario, control=Control(law="lqr"))))
+    except InputError:
         return None
     task = compile_task(scenario)
     Q, R = task.cost.Q, task.cost.R
@@ -133,23 +147,30 @@ def _simulate(
     tracer = Tracer(loop.limits, count, steps) if trace else None
     cost, infeasible, x = np.zeros(2), 0, plant.state.T
     extremes = Extremes(experiment.watched, x, steps)
+    signals = stated_signals(experiment.scenario, np.arange(steps + 1))
+    u, proposals = (
+        np.tile(experiment.scenario.safe_input, (count, 1)),
+        proposals_for(experiment, runs),
+    )
     for step in range(steps):
+        if tracer:
+            tracer.record(step, x.T, u, signals[step])
         if stop():
             return None
-        if (changed := experiment.mission.get(step)) and isinstance(controller, Batch):
-            controller.update(changed)
-        u = controller.step(plant.measure())
+        if changed := experiment.mission.get(step):
+            cast(Batch, controller).update(changed)
+        y = plant.measure()
+        u = cast(Batch, controller).step(y, proposals.next()) if proposals else controller.step(y)
         infeasible += int(np.count_nonzero(controller.infeasible))
         if loop.cost:
             cost[int(step >= steps // 2)] += loop.cost.total(x, u.T)
         if watcher:
             watcher.observe(step, x.T, u)
-        if tracer:
-            tracer.record(step, x)
         plant.step(u)
         x = plant.state.T
         # A stated number of runs gets the exact bounds, which need plain counts.
-        violations.count(step, x, None if experiment.options.runs else plant.last_noise())
+        noise = None if experiment.options.runs else plant.last_noise()
+        violations.count(step, x.T, u, signals[step + 1], noise)
         extremes.record(step, x)
     events = watcher.happened().sum(axis=0) if watcher else np.zeros(0, np.int64)
     tally = Tally(count, *violations.totals(), events, cost, infeasible, extremes.ranges())

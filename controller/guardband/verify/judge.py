@@ -66,17 +66,21 @@ class Judge:
         worst, step, over, within = self._worst_step(tally, tally.by_step[:, :, column], risks)
         long_run = self._long_run(tally, tally.by_settled_count[column])
         settled_risk = float(risks[self.steps // 2 :].mean())
-        if self.options.judge == "long-run":
+        # A span may be longer than the second half, so its risk has no long-run rate.
+        spanned = column < len(self.limits.names) and self.limits.over_steps[column] > 0
+        if not spanned:
+            over |= long_run.lower > settled_risk
+        if not spanned and self.options.judge == "long-run":
             within = long_run.upper <= self._allowed * settled_risk
         return Finding(
             name=[*self.limits.names, *(group.name for group in self.limits.groups)][column],
-            kind="limit" if column < len(self.limits.names) else "joint",
+            kind="span" if spanned else "limit" if column < len(self.limits.names) else "joint",
             risk=float(risks[step]),
-            verdict=verdict_of(over or long_run.lower > settled_risk, within),
+            verdict=verdict_of(over, within),
             any_in_run=self._per_run(tally, tally.any_in_run[column], self._error),
             worst_step=worst,
             worst_at_s=round((step + 1) * self.period_s, 9),
-            long_run=long_run,
+            long_run=None if spanned else long_run,
         )
 
     def _budget(self, tally: Tally, index: int) -> Finding:

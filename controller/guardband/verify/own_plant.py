@@ -18,6 +18,7 @@ from guardband.model import Array
 from guardband.scenario import Scenario
 from guardband.scenario.arrays import sensor_and_start
 from guardband.scenario.limits import scenario_limits
+from guardband.scenario.sources import scenario_signals
 from guardband_sim.noise import Noise
 from guardband_sim.population import Drawn
 from guardband_sim.wiring import Wiring
@@ -33,8 +34,15 @@ class OwnPlants:
         self, scenario: Scenario, source: str | Maker, runs: int, seed: tuple[int, int]
     ) -> None:
         sensor_seed, *seeds = np.random.SeedSequence(seed).spawn(1 + runs)
-        make, stated = _load(source) if isinstance(source, str) else source, sensor_and_start(scenario)
+        make, stated = (
+            _load(source) if isinstance(source, str) else source,
+            sensor_and_start(scenario),
+        )
         self._scenario, self._sensor_noise = scenario, Noise(stated.V, runs, sensor_seed)
+        self._measured, self._tick = (
+            [each for each in scenario_signals(scenario) if each.measured],
+            0,
+        )
         with _blamed():
             self._plants = [_made(make, np.random.default_rng(each)) for each in seeds]
             constants = [getattr(plant, "constants", {}) for plant in self._plants]
@@ -56,17 +64,25 @@ class OwnPlants:
         self._take_state()
 
     def measure(self) -> Array:
-        if hasattr(self._plants[0], "measure"):
-            return self._gather("measure()", lambda plant: plant.measure(), self._scenario.outputs)
-        y: Array = self.wiring.outputs @ self._given.T
-        self._sensor_noise.add_to(y)
-        return y.T
+        scenario = self._scenario
+        if (scenario.measurement and scenario.measurement.equations) or hasattr(
+            self._plants[0], "measure"
+        ):
+            y = self._gather("measure()", lambda plant: plant.measure(), scenario.sensed)
+        else:
+            y = self._given @ self.wiring.outputs.T
+            self._sensor_noise.add_to(y.T)
+        measured = [
+            each.at(np.full(len(y), self._tick * scenario.period_s)) for each in self._measured
+        ]
+        return np.column_stack([y, *measured])
 
     def step(self, u: ArrayLike) -> None:
         inputs = np.broadcast_to(u, (len(self._plants), len(self._scenario.model.inputs))).copy()
         with _blamed():
             for plant, each in zip(self._plants, inputs, strict=True):
                 plant.step(each)
+        self._tick += 1
         self._take_state()
 
     def last_noise(self) -> None:

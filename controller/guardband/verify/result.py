@@ -27,11 +27,12 @@ class Cause:
 class Finding:
     """One limit, joint group or budget. A budget has only `any_in_run`, and no runs give no rates.
 
+    A span is a limit with `over_s`, and its `worst_step` is of the span that ends at `worst_at_s`.
     Where the risk changes with time, `risk` is the one at `worst_at_s`.
     """
 
     name: str
-    kind: Literal["limit", "joint", "budget"]
+    kind: Literal["limit", "span", "joint", "budget"]
     risk: float
     verdict: Verdict
     any_in_run: Rate | None = None

@@ -15,6 +15,7 @@ from guardband.confidence import Verdict, overall
 from guardband.errors import InputError
 from guardband.scenario import Scenario, with_setpoint
 from guardband.scenario.limits import scenario_limits
+from guardband.tables.profiles import with_files_read
 from guardband.verify.experiment import Experiment, build_truth, run_events
 from guardband.verify.failures import explained
 from guardband.verify.judge import Judge, risks_by_step
@@ -41,7 +42,7 @@ def verify_scenario(
 ) -> Result:
     """Ctrl-C or the loss of a worker ends the check early, and keeps the runs so far."""
     options = options or VerifyOptions()
-    scenario = _as_population(scenario)
+    scenario = _as_population(with_files_read(scenario))
     # A mistake in the plant is refused here, not in a worker.
     plant = build_truth(scenario, options, Runs(0, 1))
     watched, mission = (
@@ -53,7 +54,8 @@ def verify_scenario(
     after_s = max([0, *(end for _, end in options.excuse), *(each[0] for each in options.mission)])
     needed = events.steps if events else natural_steps(scenario, gains, after_s)
     columns = len(limits.names) + len(limits.groups)
-    lengths = _lengths(options.steps, needed, needed if events else 1, columns)
+    least = needed if events else int(limits.over_steps.max(initial=1))
+    lengths = _lengths(options.steps, needed, least, columns)
     clock, failure = _Clock(options, progress), None
     for steps in lengths:
         judge = Judge(limits, events, steps, scenario.period_s, options)
@@ -258,6 +260,6 @@ def _advice(
         runs = float(f"{max(_runs_to_decide(judge), 2 * tally.runs):.2g}")
         yield f"A verdict may take {runs:,.0f} runs or more. {more}, or raise --tolerance."
     if judge.steps > (judge.options.steps or judge.steps):
-        yield f"The runs were lengthened to the {needed:,} steps that a budget needs."
+        yield f"The runs were lengthened to the {judge.steps:,} steps that a risk spans."
     if judge.steps < needed:
         yield f"The verdict says nothing of later steps. To see them all, use --steps {needed}."

@@ -94,30 +94,38 @@ class ViolationCounter:
         self._margins, self._least = np.full((2, columns, runs.count), np.inf)
         self._ever = np.zeros((columns, runs.count), bool)
         self._settled = np.zeros((columns, runs.count), np.int32)
+        # A risk over a span is broken at each step whose last span holds a violation.
+        self._spans = np.append(limits.over_steps, np.zeros(len(limits.groups)))[:, None]
+        self._last_broken = np.full((columns, runs.count), -np.inf)
+        self._plain = (limits.over_steps == 0) & ~np.isin(range(len(limits.names)), limits.curved)
         self._by_step = np.zeros((2, steps, columns))
         self.outside = np.zeros((steps * by_run, columns, -(-runs.count // 8)), np.uint8)
 
-    def count(self, step: int, x: Array, noise: tuple[Array, Array] | None) -> None:
-        """`x` is the state [state, run] after this step, and `noise` the plant's `last_noise`."""
+    def count(
+        self, step: int, x: Array, u: Array, signals: Array, noise: tuple[Array, Array] | None
+    ) -> None:
+        """x [run, state] is where this step's u led, and `noise` is the plant's `last_noise`."""
         limits, margins, stage = self._limits, self._margins, self._stages[step]
         h, rows = limits.h[stage], len(limits.names)
-        np.fmax(np.dot(h, x) - limits.g[stage, :, None], -np.inf, out=margins[:rows])
+        np.fmax(limits.margins(stage, x, u, signals).T, -np.inf, out=margins[:rows])
         for column, group in enumerate(limits.groups, rows):
             margins[group.rows].min(axis=0, out=margins[column])
         outside = margins < 0
+        if self._judged[step]:
+            np.minimum(self._least, margins, out=self._least)
+            self._last_broken[outside] = step
+        outside |= step - self._last_broken < self._spans
         chances = outside.astype(float)
         if noise:
             # Rao–Blackwell: the chance given all but this step's noise has the same mean as the
             # violation itself, and less spread.
             sigma = np.linalg.norm(h @ noise[1], axis=1, keepdims=True)
-            shaken = np.flatnonzero(sigma)
+            shaken = np.flatnonzero(self._plain & (sigma[:, 0] > 0))
             chances[shaken] = ndtr((h[shaken] @ noise[0] - margins[shaken]) / sigma[shaken])
         self._by_step[:, step] = chances.sum(axis=1), np.square(chances).sum(axis=1)
         self._ever |= outside
         if step >= len(self._stages) // 2:
             self._settled += outside
-        if self._judged[step]:
-            np.minimum(self._least, margins, out=self._least)
         if len(self.outside):
             self.outside[step] = np.packbits(outside, axis=1)
 
@@ -141,11 +149,12 @@ class Tracer:
         self._ranks = np.rint(np.array(QUANTILES) * (runs - 1)).astype(int)
         self._points: list[tuple[int, Array, Array]] = []
 
-    def record(self, tick: int, x: Array) -> None:
+    def record(self, tick: int, x: Array, u: Array, signals: Array) -> None:
         if tick % self._every == 0:
-            limits = self._limits
-            signals = np.vstack([limits.signs[:, None] * limits.h[limits.stage(tick)] @ x, x])
-            self._points.append((tick, signals.mean(axis=1), np.sort(signals)[:, self._ranks]))
+            limits, stage = self._limits, self._limits.stage(tick)
+            sums = limits.margins(stage, x, u, signals) + limits.bounds(stage, signals)
+            values = np.hstack([limits.signs * sums, x]).T
+            self._points.append((tick, values.mean(axis=1), np.sort(values)[:, self._ranks]))
 
     def trace(self) -> Trace:
         ticks, means, quantiles = zip(*self._points, strict=True)

@@ -2,13 +2,14 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from guardband.build import build_controller
 from guardband.errors import InputError
 from guardband.runlog.writer import LogWriter, Rotation
-from guardband.verify.experiment import Experiment, build_truth
+from guardband.verify.experiment import Experiment, build_truth, proposals_for
 from guardband.verify.tally import Runs
 
 
@@ -21,7 +22,7 @@ def write_run(path: str | Path, experiment: Experiment, runs: Runs, index: int) 
     )
     controller, whole = build_controller(scenario, experiment.gains), Rotation(math.inf, math.inf)
     with LogWriter(path, scenario, controller, rotation=whole, purpose="verify") as log:
-        log.lockstep, u = True, None
+        log.lockstep, u, proposals = True, None, proposals_for(experiment, runs)
         constants = (
             f"{name} {'× ' * each.relative}{each.values[index]:.4g}"
             for name, each in plant.drawn.items()
@@ -34,7 +35,8 @@ def write_run(path: str | Path, experiment: Experiment, runs: Runs, index: int) 
                 controller.update(changed)
                 log.changed(changed)
             y = plant.measure()[index]
-            decision = controller.step(y, u)
+            asked: dict[str, Any] = {"proposed": proposals.next()[index]} if proposals else {}
+            decision = controller.step(y, u, **asked)
             log.step(tick, y, u, decision, sent=decision.u)
             plant.step(u := decision.u)
     if log.dropped:
