@@ -28,7 +28,7 @@ from guardband.scenario.thermostat import Thermostat
 RUNS = 100_000
 ROOM_DRAWS = 99
 # The share of likely rooms in which the risk must hold.
-CONFIDENCE = 0.95
+CONFIDENCE = 0.98
 # The bins are coarser than this, so a finer search would polish their error.
 GAP = 1e-3
 
