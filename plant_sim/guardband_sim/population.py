@@ -53,7 +53,7 @@ class Population:
             self.drawn[name] = Drawn(stated + std * normal, relative=False)
             return self.drawn[name].values
         spread = math.sqrt(math.log1p((std / stated) ** 2))
-        self.drawn[name] = Drawn(np.exp(spread * normal), relative=True)
+        self.drawn[name] = Drawn(np.exp(spread * normal - spread**2 / 2), relative=True)
         return stated * self.drawn[name].values
 
     def _stream(self, name: str) -> np.random.Generator:

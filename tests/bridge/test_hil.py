@@ -9,10 +9,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from guardband import Controller
 from guardband.examples import example_path
 from guardband.hil.checks import Check, risk_checks
-from guardband.hil.looks import LOOKS, Looking
+from guardband.hil.looks import Looking
 from guardband.runlog.arrays import load_log
+from guardband.runlog.reader import open_log
 from guardband.scenario import load_scenario, scenario_to_dict
 from tests.bridge.helpers import example, parsed, patient, saved
 from tests.plant_sim.scenarios import scalar
@@ -101,17 +103,29 @@ def test_a_risk_over_a_span_has_a_trial_for_each_span():
     limit = {"terms": {"x": 1}, "max": 1, "risk": 0.05, "over_s": 10}
     scenario = scalar(noise=1.0, cost={"Q": 1, "R": 1}, constraint=[limit])
     states = 2.0 * (np.arange(6050)[:, None] % 200 == 0)
-    (check,) = risk_checks(scenario, states, 0 * states, 6049, 0.95)
+    (check,) = risk_checks(scenario, states, 0 * states, states[:, :0], 6049, 0.95)
     assert (check.verdict, check.value) == ("violated", 0.5)
 
 
-def test_a_run_goes_on_until_a_look_decides_it():
+def test_a_run_goes_on_until_a_look_decides_it(monkeypatch):
+    monkeypatch.setattr("guardband.hil.looks.LOOKS", (3, 6, 12))
     judge = Mock(side_effect=[[Check("risk", verdict, "")] for verdict in ("undecided", "holds")])
-    looking = Looking(Mock(step=lambda *_, **__: None), judge, stop := Event())
+    looking = Looking(Controller(scalar(noise=1.0, cost={"Q": 1, "R": 1})), judge, stop := Event())
     looking.reset(7)
     while not stop.is_set():
         looking.step([0], [0])
-    assert judge.call_args.args == (LOOKS[1], LOOKS[1] + 6)
+    signals, last_tick = judge.call_args.args
+    assert (len(signals), last_tick) == (6, 12)
+
+
+def test_a_filter_is_pushed_against_a_limit_that_a_recipe_moves(tmp_path):
+    data = example("odrive", control={"law": "filter"}, recipe={"signals": ["stop"]})
+    data["signal"] = {"stop": {"points": [[0, -3], [0.3, -3], [0.3, -6]]}}
+    data["constraint"][0]["max"], log = "stop", tmp_path / "run.mcap"
+    options = ["--fast", "--duration", 5, "--log", log, "--json"]
+    found = checks(guardband("hil", saved(data, tmp_path), *options), 1)
+    assert found["risk end_stop"]["value"] > 0.1
+    assert 1.2 in np.abs([getattr(step, "proposed", None) or [0] for step in open_log(log)])
 
 
 def test_lost_replies_count_as_missed_ticks():

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -75,6 +76,7 @@ def command(
     from guardband.hil import stand
     from guardband.hil.junit import junit_xml
     from guardband.hil.looks import LOOKS
+    from guardband.hil.proposer import proposing
     from guardband.hil.trial import Criteria, Trial
     from guardband.link.children import Children
     from guardband.link.process import printable, stop_on_signals
@@ -94,6 +96,7 @@ def command(
     if duration is None:
         duration = LOOKS[-1 if until_decided else 0] * loaded.period_s if fast else _DEFAULT_S
     controller = build_controller(loaded)
+    loaded = controller.scenario  # with the points of any signal's file
     latency_s = loaded.period_s if max_latency is None else max_latency
     watched = Watched.of(loaded, build_plant(loaded).wiring, may_drift or [])
     criteria = Criteria(latency_s, max_missed, expect_trip, watched, until_decided)
@@ -101,10 +104,12 @@ def command(
         stop_on_signals() as stop,
         tempfile.TemporaryDirectory(prefix="guardband-") as name,
         Children() as children,
+        ExitStack() as stack,
     ):
         folder = Path(name)
         # Sockets of its own, so that it cannot be taken for a daemon on real hardware.
-        plant, ctl, telemetry = (f"ipc://{folder / end}" for end in ("plant", "ctl", "telemetry"))
+        ends = ("plant", "ctl", "telemetry", "propose")
+        plant, ctl, telemetry, propose = (f"ipc://{folder / end}" for end in ends)
         options = Options(
             plant,
             log or folder,
@@ -114,11 +119,15 @@ def command(
             name=folder.name,
             ctl=ctl,
             telemetry=telemetry,
+            propose=propose,
+            start_recipe=True,
         )
+        if loaded.control.law == "filter":
+            stack.enter_context(proposing(loaded, propose, seed))
         trial = Trial(controller, partial(run_daemon, options=options, stop=stop), stop, criteria)
         if adapter:
-            with stand.adapter(adapter, plant):
-                checks = trial.on_adapter()
+            stack.enter_context(stand.adapter(adapter, plant))
+            checks = trial.on_adapter()
         else:
             rig = stand.Stand(
                 children, path, folder, plant, fast=fast, seed=seed, faults=faults or []

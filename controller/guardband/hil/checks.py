@@ -14,7 +14,6 @@ from guardband.scenario.limits import scenario_limits
 from guardband.verify.budget import BrokenBudgets
 from guardband.verify.excursions import Excursions
 from guardband.verify.settling import Extremes, Watched
-from guardband.verify.signals import stated_signals
 
 CONFIDENCE = 0.95
 
@@ -36,13 +35,20 @@ def plain_check(name: str, passed: bool, detail: str, *figures: float) -> Check:
 
 
 def risk_checks(
-    scenario: Scenario, states: Array, inputs: Array, last_tick: int, confidence: float
+    scenario: Scenario,
+    states: Array,
+    inputs: Array,
+    signals: Array,
+    last_tick: int,
+    confidence: float,
 ) -> list[Check]:
     """On the state at each tick: the rate of violations, and the worst of them."""
     limits = scenario_limits(scenario)
     ticks = np.arange(last_tick + 1 - len(states), last_tick + 1).clip(0)
     stages = limits.stage(ticks)
-    margins = limits.margins(stages, states, inputs, stated_signals(scenario, ticks))
+    margins = limits.margins(
+        stages, states, inputs, np.column_stack([signals, ticks * scenario.period_s])
+    )
     risks = limits.risk[stages].mean(axis=0)
     singles = [Group(name, [row], float(risks[row])) for row, name in enumerate(limits.names)]
     excursions, checks = Excursions(scenario, limits), []

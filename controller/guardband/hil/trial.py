@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import Protocol, cast
+from typing import Protocol
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from guardband.hil.checks import CONFIDENCE, Check, plain_check
 from guardband.hil.looks import LOOKS, Looking
 from guardband.hil.stand import Stand
 from guardband.interface import AnyController
-from guardband.model import Array
+from guardband.model import Array, Counts
 from guardband.runlog.arrays import Steps, load_log
 from guardband.runlog.records import AUTO
 from guardband.scenario.arrays import sensor_and_start
@@ -60,19 +60,22 @@ class Trial:
             return np.array([line["x"] for line in lines]), np.array([line["u"] for line in lines])
 
         scenario, criteria = self.controller.scenario, self.criteria
-        looking = Looking(self.controller, lambda n, last: self._loop(*truth(n), last), self.stop)
-        outcome = self.run(
-            cast(AnyController, looking) if criteria.until_decided else self.controller
-        )
+
+        def look(signals: Array, last_tick: int) -> list[Check]:
+            return self._loop(*truth(len(signals)), signals, last_tick)
+
+        looking = Looking(self.controller, look, self.stop) if criteria.until_decided else None
+        outcome, decided = self.run(looking or self.controller), looking and looking.decided
         states, inputs = truth(outcome.steps + outcome.missed)
-        found = self._cut_short(outcome) if looking.decided is None else []
+        found = [] if decided else self._cut_short(outcome)
         account = stand.finish()
         found += [
             checks.trip_check(account["fault"], outcome.failure, expected=criteria.expect_trip)
         ]
         if outcome.steps and not criteria.expect_trip:
             steps = load_log(outcome.log).steps
-            found += looking.decided or self._loop(states, inputs, int(steps.tick[-1]))
+            signals = steps.signals[_step_at_each(steps, len(states))]
+            found += decided or self._loop(states, inputs, signals, int(steps.tick[-1]))
             found += self._on_log(states, steps, outcome)
             found += [checks.latency_check(**account["latency_s"], limit_s=criteria.max_latency_s)]
         final = next((line["u"] for line in reversed(stand.truth())), scenario.safe_input)
@@ -92,10 +95,9 @@ class Trial:
                 return [*found, plain_check("armed", False, detail)]
             unexplained = np.nan_to_num(steps.y[:, : len(C)] - steps.estimate @ C.T)
             states = steps.estimate + unexplained @ np.linalg.pinv(C).T
-            # A tick that had no step keeps the last reading.
-            ticks = np.append(steps.missed[1:], 0) + 1
-            states, inputs = (np.repeat(each, ticks, axis=0) for each in (states, steps.applied))
-            found += self._loop(states, inputs, int(steps.tick[-1]))
+            each = _step_at_each(steps, outcome.steps + outcome.missed)
+            states, inputs, signals = states[each], steps.applied[each], steps.signals[each]
+            found += self._loop(states, inputs, signals, int(steps.tick[-1]))
             found += self._on_log(states, steps, outcome)
         return found
 
@@ -112,10 +114,15 @@ class Trial:
             return [plain_check("finished", False, f"stopped after {outcome.steps} ticks")]
         return [] if outcome.steps else [plain_check("armed", False, "it was never ready to arm")]
 
-    def _loop(self, states: Array, inputs: Array, last_tick: int) -> list[Check]:
+    def _loop(self, states: Array, inputs: Array, signals: Array, last_tick: int) -> list[Check]:
         scenario, criteria = self.controller.scenario, self.criteria
         confidence = 1 - (1 - CONFIDENCE) / (len(LOOKS) if criteria.until_decided else 1)
         return [
-            *checks.risk_checks(scenario, states, inputs, last_tick, confidence),
+            *checks.risk_checks(scenario, states, inputs, signals, last_tick, confidence),
             checks.settled_check(criteria.watched, states),
         ]
+
+
+def _step_at_each(steps: Steps, ticks: int) -> Counts:
+    """The index of the step for each of so many last ticks. One that was missed takes the next."""
+    return np.asarray(steps.tick.searchsorted(steps.tick[-1] - np.arange(ticks)[::-1]))

@@ -52,7 +52,7 @@ def _limit_plots(scenario: Scenario, result: Result) -> list[Html]:
     if (curves := result.curves) is None:
         return []
     limits, period_s, parts = scenario_limits(scenario), scenario.period_s, []
-    stated = (limits.signs * limits.g)[limits.stage(curves.trace.ticks)]
+    stated = curves.trace.bounds
     closeness = (curves.rates / curves.risks).max(axis=0)
     for column in sorted((-closeness).argsort()[:_MOST_PLOTTED]):
         parts.append(heading(result.limits[column].name))

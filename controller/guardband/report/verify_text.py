@@ -83,7 +83,9 @@ def _cause(cause: Cause) -> str:
 
 def costs(result: Result) -> list[str]:
     pairs = (("Cost a step", result.cost), ("Once settled", result.settled_cost))
-    return [f"{caption}: {_cost(cost)}" for caption, cost in pairs if cost]
+    lines = [f"{caption}: {_cost(cost)}" for caption, cost in pairs if cost]
+    lines += [f"RMS error of {name}: {error:.4g}" for name, error in result.rms_errors.items()]
+    return lines if result.bill is None else [*lines, f"Bill for a run: {result.bill:.4g}"]
 
 
 def _cost(cost: Cost) -> str:

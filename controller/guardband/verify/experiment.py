@@ -17,15 +17,16 @@ from guardband.interface import AnyController
 from guardband.model import Array, Flags
 from guardband.model.problem import Limits
 from guardband.scenario import Scenario, scenario_from_dict, scenario_to_dict
+from guardband.scenario.arrays import setpoint_arrays
 from guardband.scenario.compile import compile_model, compile_task
 from guardband.scenario.limits import scenario_limits
 from guardband.scenario.schema import Control
 from guardband.verify.events import RunEvents
+from guardband.verify.missions import Recipes, Scores
 from guardband.verify.options import VerifyOptions
 from guardband.verify.own_plant import OwnPlants
 from guardband.verify.proposals import Proposals
 from guardband.verify.settling import Extremes, Watched
-from guardband.verify.signals import stated_signals
 from guardband.verify.tally import Runs, Sample, Tally, Tracer, ViolationCounter
 from guardband_sim import Plant, build_plant
 
@@ -147,34 +148,36 @@ def _simulate(
     tracer = Tracer(loop.limits, count, steps) if trace else None
     cost, infeasible, x = np.zeros(2), 0, plant.state.T
     extremes = Extremes(experiment.watched, x, steps)
-    signals = stated_signals(experiment.scenario, np.arange(steps + 1))
-    u, proposals = (
-        np.tile(experiment.scenario.safe_input, (count, 1)),
-        proposals_for(experiment, runs),
-    )
+    recipes, scores = Recipes(experiment.scenario, controller), Scores(experiment.scenario)
+    proposals, signals = proposals_for(experiment, runs), recipes.over(plant.signals)
+    u = np.tile(experiment.scenario.safe_input, (count, 1))
     for step in range(steps):
         if tracer:
-            tracer.record(step, x.T, u, signals[step])
+            tracer.record(step, x.T, u, signals)
         if stop():
             return None
         if changed := experiment.mission.get(step):
             cast(Batch, controller).update(changed)
+            scores.aim = setpoint_arrays(changed)
         y = plant.measure()
         u = cast(Batch, controller).step(y, proposals.next()) if proposals else controller.step(y)
         infeasible += int(np.count_nonzero(controller.infeasible))
         if loop.cost:
             cost[int(step >= steps // 2)] += loop.cost.total(x, u.T)
+        else:
+            scores.add(x.T, u, signals)
         if watcher:
             watcher.observe(step, x.T, u)
         plant.step(u)
-        x = plant.state.T
+        x, signals = plant.state.T, recipes.over(plant.signals)
         # A stated number of runs gets the exact bounds, which need plain counts.
         noise = None if experiment.options.runs else plant.last_noise()
-        violations.count(step, x.T, u, signals[step + 1], noise)
+        violations.count(step, x.T, u, signals, noise)
         extremes.record(step, x)
+    extremes.unfinished = recipes.unfinished()
     events = watcher.happened().sum(axis=0) if watcher else np.zeros(0, np.int64)
     tally = Tally(count, *violations.totals(), events, cost, infeasible, extremes.ranges())
-    tally.worst = violations.worst()
+    tally.worst, tally.squares, tally.bill = violations.worst(), scores.squares, scores.bill
     if sampled:
         unsettled = np.asarray(extremes.unsettled().any(axis=0))
         tally.samples = [Sample(runs, plant.drawn, violations.outside, unsettled)]

@@ -18,9 +18,9 @@ from guardband.model import Array
 from guardband.scenario import Scenario
 from guardband.scenario.arrays import sensor_and_start
 from guardband.scenario.limits import scenario_limits
-from guardband.scenario.sources import scenario_signals
 from guardband_sim.noise import Noise
 from guardband_sim.population import Drawn
+from guardband_sim.signals import TrueSignals
 from guardband_sim.wiring import Wiring
 
 # Given a run's random generator, it makes that run's plant.
@@ -33,14 +33,14 @@ class OwnPlants:
     def __init__(
         self, scenario: Scenario, source: str | Maker, runs: int, seed: tuple[int, int]
     ) -> None:
-        sensor_seed, *seeds = np.random.SeedSequence(seed).spawn(1 + runs)
+        sensor_seed, signal_seed, *seeds = np.random.SeedSequence(seed).spawn(2 + runs)
         make, stated = (
             _load(source) if isinstance(source, str) else source,
             sensor_and_start(scenario),
         )
         self._scenario, self._sensor_noise = scenario, Noise(stated.V, runs, sensor_seed)
-        self._measured, self._tick = (
-            [each for each in scenario_signals(scenario) if each.measured],
+        self._true_signals, self._tick = (
+            TrueSignals(scenario, runs, signal_seed, scenario.period_s),
             0,
         )
         with _blamed():
@@ -63,6 +63,10 @@ class OwnPlants:
             self._names = stated.states
         self._take_state()
 
+    @property
+    def signals(self) -> Array:
+        return self._true_signals.at(self._tick).T
+
     def measure(self) -> Array:
         scenario = self._scenario
         if (scenario.measurement and scenario.measurement.equations) or hasattr(
@@ -72,17 +76,19 @@ class OwnPlants:
         else:
             y = self._given @ self.wiring.outputs.T
             self._sensor_noise.add_to(y.T)
-        measured = [
-            each.at(np.full(len(y), self._tick * scenario.period_s)) for each in self._measured
-        ]
-        return np.column_stack([y, *measured])
+        return np.hstack([y, self.signals[:, self._true_signals.measured]])
 
     def step(self, u: ArrayLike) -> None:
         inputs = np.broadcast_to(u, (len(self._plants), len(self._scenario.model.inputs))).copy()
         with _blamed():
-            for plant, each in zip(self._plants, inputs, strict=True):
+            for plant, each, values in zip(
+                self._plants, inputs, self.signals.tolist(), strict=True
+            ):
+                if hasattr(plant, "signals"):
+                    plant.signals = dict(zip(self._true_signals.names, values, strict=True))
                 plant.step(each)
         self._tick += 1
+        self._true_signals.wander()
         self._take_state()
 
     def last_noise(self) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 
 from guardband.controller import Controller
 from guardband.design.horizon import settling_steps
-from guardband.model.signals import Points, Signal
 from guardband.scenario import Scenario
 from guardband.scenario.sources import scenario_signals
+from guardband.verify.missions import lasts_s
 from guardband.verify.tally import Runs
 
 MIN_DEFAULT_STEPS, MAX_DEFAULT_STEPS = 100, 20_000
@@ -25,22 +25,17 @@ def natural_steps(scenario: Scenario, gains: dict[str, Any], after_s: float) -> 
     """Enough for the loop to settle by half way, after `after_s` and each scheduled change."""
     changes = [stage.at_s for constraint in scenario.constraint for stage in constraint.schedule]
     changes += [gust.at_s for gust in scenario.simulation.gust]
-    changes += map(_signal_s, scenario_signals(scenario))
+    changes += [change.at_s for change in scenario.simulation.change]
     waiting = math.ceil(max([after_s, *changes]) * scenario.rate_hz + _delay_steps(scenario))
     designed = Controller(scenario, gains).design
     unhindered = settling_steps(designed.model, designed.lqr.K, designed.tuning)
     # The horizon allows for the input's limits, and has room to spare where there are any.
     steps = max(2 * waiting + max(2 * unhindered, designed.horizon), MIN_DEFAULT_STEPS)
+    steps += math.ceil(max(map(lasts_s, scenario_signals(scenario)), default=0) * scenario.rate_hz)
     # The last span of a risk over time lies wholly in the settled part.
     steps = max(steps, steps // 2 + int(designed.task.goal.limits.over_steps.max(initial=0)))
     round_to = 10 ** (len(str(steps)) - 2)
     return int(-(-steps // round_to) * round_to)
-
-
-def _signal_s(signal: Signal) -> float:
-    """By when it has shown all that it does."""
-    last_s = float(signal.source.seconds[-1]) if isinstance(signal.source, Points) else 0.0
-    return signal.repeat_s or last_s
 
 
 def batches(scenario: Scenario, runs: int | None) -> Iterator[Runs]:
@@ -50,7 +45,9 @@ def batches(scenario: Scenario, runs: int | None) -> Iterator[Runs]:
     numbers = len(model.states) + len(model.inputs) + len(scenario.constraint) + in_transit / 8
     width = int(min(max(_NUMBERS_A_BATCH / numbers, _NARROWEST), _WIDEST))
     if runs is None:
-        sizes = (min(_NARROWEST * 2 ** min(n // 2, 8), width) for n in itertools.count())
+        # Equations cost much the same for each run in a batch of any width.
+        first = _NARROWEST // 8 if model.equations else _NARROWEST
+        sizes = (min(first * 2 ** min(n // 2, 8), width) for n in itertools.count())
     else:
         # An even number of batches keeps two cores equally busy.
         count = 1 if runs < min(width, _WIDEST // 2) else 2 * math.ceil(runs / (2 * width))

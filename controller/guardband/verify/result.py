@@ -69,6 +69,7 @@ class Trace:
     ticks: Array
     mean: Array  # [tick, signal]
     quantiles: Array  # [tick, signal, quantile]
+    bounds: Array  # [tick, limit], as the user wrote them
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,8 @@ class Result:
     states: list[StateRange]
     cost: Cost | None
     settled_cost: Cost | None
+    rms_errors: dict[str, float]  # of each set point, where there is no cost to give
+    bill: float | None  # of a run, on average
     infeasible_rate: float | None
     unsettled_runs: int
     notes: list[str]

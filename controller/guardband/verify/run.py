@@ -45,10 +45,8 @@ def verify_scenario(
     scenario = _as_population(with_files_read(scenario))
     # A mistake in the plant is refused here, not in a worker.
     plant = build_truth(scenario, options, Runs(0, 1))
-    watched, mission = (
-        Watched.of(scenario, plant.wiring, options.may_drift),
-        _mission(scenario, options),
-    )
+    watched = Watched.of(scenario, plant.wiring, options.may_drift)
+    mission = _mission(scenario, options)
     gains = build_controller(scenario).gains()
     limits, events = scenario_limits(scenario), run_events(scenario, gains)
     after_s = max([0, *(end for _, end in options.excuse), *(each[0] for each in options.mission)])
@@ -191,6 +189,8 @@ def _result(
         states=_states(experiment.watched.names, tally),
         cost=_cost(tally, slice(0, 2), steps),
         settled_cost=_cost(tally, slice(1, 2), steps - steps // 2),
+        rms_errors={k: math.sqrt(v / (tally.runs * steps)) for k, v in tally.squares.items()},
+        bill=tally.bill / tally.runs if tally.bill else None,
         infeasible_rate=tally.infeasible / (tally.runs * steps) if tally.runs else None,
         unsettled_runs=tally.ranges.unsettled_runs,
         notes=_notes(judge, tally, findings, stopped, needed),
@@ -242,7 +242,7 @@ def _notes(
         notes.append(f"A run of under {BLOCKS} steps cannot show that the loop settles.")
     elif not judge.settled(tally):
         notes.append(
-            f"A state still drifted or grew at the end of {tally.ranges.unsettled_runs:,} runs."
+            f"The loop had not come to rest by the end of {tally.ranges.unsettled_runs:,} runs."
         )
     if tally.infeasible > 0.01 * tally.runs * judge.steps:
         share = tally.infeasible / (tally.runs * judge.steps)

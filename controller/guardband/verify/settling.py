@@ -70,6 +70,9 @@ class Extremes:
 
     def __init__(self, watched: Watched, start: Array, steps: int) -> None:
         self._watched = watched
+        self.unfinished: Flags | bool = (
+            False  # the runs that ended part of the way through a recipe
+        )
         from_end = np.arange(steps)[::-1] // max(steps // (2 * BLOCKS), 1)
         self._block, self._too_short = (BLOCKS - from_end).clip(0), steps < BLOCKS
         self._low = np.full((1 + BLOCKS, len(watched.rows), start.shape[1] + 1), np.inf)
@@ -109,7 +112,9 @@ class Extremes:
         found = drifts | grows | ~np.isfinite(whole) | self._too_short
         # Where single runs drift, they account for the mean. Otherwise it speaks for them all.
         hidden = drifts[:, -1:] & ~found[:, :-1].any(axis=1, keepdims=True)
-        return np.asarray((found[:, :-1] | hidden) & self._watched.must_settle[:, None])
+        return np.asarray(
+            (found[:, :-1] | hidden | self.unfinished) & self._watched.must_settle[:, None]
+        )
 
     def _span(self, blocks: slice) -> Array:
         return np.asarray(self._high[blocks].max(axis=0) - self._low[blocks].min(axis=0))

@@ -54,6 +54,8 @@ class Tally:
     cost: Array  # summed over the runs: in the first half, and in the settled steps
     infeasible: int
     ranges: Ranges
+    squares: dict[str, float] = field(default_factory=dict)  # of each set point's error
+    bill: float = 0.0
     worst: list[Worst] = field(default_factory=list)  # [column]
     samples: list[Sample] = field(default_factory=list)  # the first few batches
     # From the first batch alone: its own cost and plain LQR's, and its signals.
@@ -79,6 +81,8 @@ class Tally:
         self.cost = self.cost + other.cost
         self.infeasible += other.infeasible
         self.ranges += other.ranges
+        self.squares = {k: self.squares.get(k, 0.0) + v for k, v in other.squares.items()}
+        self.bill += other.bill
         pairs = zip(self.worst or other.worst, other.worst, strict=True)
         self.worst = [min(pair, key=lambda worst: worst.margin) for pair in pairs]
         self.samples += other.samples
@@ -147,15 +151,22 @@ class Tracer:
     def __init__(self, limits: Limits, runs: int, steps: int) -> None:
         self._limits, self._runs, self._every = limits, runs, -(-steps // MAX_TRACE_POINTS)
         self._ranks = np.rint(np.array(QUANTILES) * (runs - 1)).astype(int)
-        self._points: list[tuple[int, Array, Array]] = []
+        self._points: list[tuple[int, Array, Array, Array]] = []
 
     def record(self, tick: int, x: Array, u: Array, signals: Array) -> None:
         if tick % self._every == 0:
             limits, stage = self._limits, self._limits.stage(tick)
-            sums = limits.margins(stage, x, u, signals) + limits.bounds(stage, signals)
-            values = np.hstack([limits.signs * sums, x]).T
-            self._points.append((tick, values.mean(axis=1), np.sort(values)[:, self._ranks]))
+            bounds = limits.signs * limits.bounds(stage, signals)
+            sums = limits.signs * limits.margins(stage, x, u, signals) + bounds
+            values = np.hstack([sums, x]).T
+            self._points.append(
+                (
+                    tick,
+                    values.mean(axis=1),
+                    np.sort(values)[:, self._ranks],
+                    np.atleast_2d(bounds).mean(axis=0),
+                )
+            )
 
     def trace(self) -> Trace:
-        ticks, means, quantiles = zip(*self._points, strict=True)
-        return Trace(self._runs, np.array(ticks), np.array(means), np.array(quantiles))
+        return Trace(self._runs, *map(np.array, zip(*self._points, strict=True)))

@@ -2,12 +2,14 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from guardband.build import build_controller
+from guardband.controller import Controller
 from guardband.errors import InputError
+from guardband.runlog.records import Told
 from guardband.runlog.writer import LogWriter, Rotation
 from guardband.verify.experiment import Experiment, build_truth, proposals_for
 from guardband.verify.tally import Runs
@@ -30,14 +32,19 @@ def write_run(path: str | Path, experiment: Experiment, runs: Runs, index: int) 
         log.event(
             "plant", f"the worst run of a check; its plant: {', '.join(constants) or 'as stated'}"
         )
+        # As a batch begins: at a Monday's midnight, and with any recipe running.
+        orders = [Told(0.0, "clock")] + [Told(0.0, "recipe", "start")] * bool(scenario.recipe)
+        for told in orders if scenario.signal else ():
+            cast(Controller, controller).tell(told)
+            log.told(told)
         for tick in range(experiment.steps):
             if changed := experiment.mission.get(tick):
                 controller.update(changed)
                 log.changed(changed)
             y = plant.measure()[index]
-            asked: dict[str, Any] = {"proposed": proposals.next()[index]} if proposals else {}
-            decision = controller.step(y, u, **asked)
-            log.step(tick, y, u, decision, sent=decision.u)
+            proposed = proposals.next()[index] if proposals else None
+            decision = controller.step(y, u, proposed=proposed)
+            log.step(tick, y, u, decision, sent=decision.u, proposed=proposed)
             plant.step(u := decision.u)
     if log.dropped:
         raise InputError(f"{path}: {log.error or 'the disk did not keep up'}")
