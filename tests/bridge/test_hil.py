@@ -13,7 +13,7 @@ from guardband import Controller
 from guardband.examples import example_path
 from guardband.hil.checks import Check, risk_checks
 from guardband.hil.looks import Looking
-from guardband.runlog.arrays import load_log
+from guardband.runlog.arrays import blocks, load_log
 from guardband.runlog.reader import open_log
 from guardband.scenario import load_scenario, scenario_to_dict
 from tests.bridge.helpers import example, parsed, patient, saved
@@ -125,7 +125,8 @@ def test_a_filter_is_pushed_against_a_limit_that_a_recipe_moves(tmp_path):
     options = ["--fast", "--duration", 5, "--log", log, "--json"]
     found = checks(guardband("hil", saved(data, tmp_path), *options), 1)
     assert found["risk end_stop"]["value"] > 0.1
-    assert 1.2 in np.abs([getattr(step, "proposed", None) or [0] for step in open_log(log)])
+    steps = [step for block in blocks(open_log(log)) for step in block.records]
+    assert np.abs(steps[-1].proposed) == 1.2
 
 
 def test_lost_replies_count_as_missed_ticks():

@@ -174,7 +174,7 @@ def _result(
     return Result(
         verdict=_verdict(findings, stopped),
         scenario=scenario.name,
-        plant="own" if options.plant else scenario.simulation.plant,
+        plant=_plant_name(scenario, options),
         varied=[],
         law=scenario.control.law,
         runs=tally.runs,
@@ -198,6 +198,13 @@ def _result(
         steps_per_second=tally.runs * steps / seconds,
         curves=curves,
     )
+
+
+def _plant_name(scenario: Scenario, options: VerifyOptions) -> str:
+    if options.plant:
+        return "own"
+    name = scenario.simulation.plant
+    return "equation" if name == "linear" and scenario.model.equations else name
 
 
 def _verdict(findings: list[Finding], stopped: Stopped) -> Verdict:
