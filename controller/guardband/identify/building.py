@@ -35,8 +35,8 @@ def build_scenario(found: Identified, goals: Goals, name: str) -> tuple[Scenario
         model=_model(found, scenario.period_s),
         measurement=Measurement(
             recording.outputs,
-            found.model.C.tolist(),
-            _digits(found.model.sensor_variance, 4).tolist(),
+            C=found.model.C.tolist(),
+            noise_covariance=_digits(found.model.sensor_variance, 4).tolist(),
         ),
         cost=defaults.weights(found, scenario),
         initial=defaults.start(found, scenario),
