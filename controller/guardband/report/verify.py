@@ -20,6 +20,7 @@ from guardband.report.verify_text import (
     costs,
     finding_rows,
     meaning,
+    remarks,
     setting,
     shown,
     state_rows,
@@ -38,7 +39,7 @@ _MOST_PLOTTED = 16
 def write_result_page(path: Path, scenario: Scenario, result: Result) -> None:
     parts = [
         verdict(result.verdict, result.verdict.capitalize(), meaning(result.verdict, result)),
-        *(paragraph(note, "warning") for note in result.notes),
+        *(paragraph(note, "warning") for note in remarks(result)),
         table(*finding_rows(result)),
         table(*state_rows(result)),
         *map(paragraph, costs(result)),
@@ -51,7 +52,7 @@ def _limit_plots(scenario: Scenario, result: Result) -> list[Html]:
     if (curves := result.curves) is None:
         return []
     limits, period_s, parts = scenario_limits(scenario), scenario.period_s, []
-    stated = (limits.signs * limits.g)[limits.stage(curves.trace.ticks)]
+    stated = curves.trace.bounds
     closeness = (curves.rates / curves.risks).max(axis=0)
     for column in sorted((-closeness).argsort()[:_MOST_PLOTTED]):
         parts.append(heading(result.limits[column].name))
