@@ -33,7 +33,7 @@ class Journal:
         self.telemetry.publish(step)
         self._last_step = [step]
         for text in events:
-            self._publish(Event(step.time_s, "controller", text))
+            self._publish(Event(step.time_s, "controller", str(text)))
             self._say_rarely("controller", text)
 
     def warn(self, kind: str, text: str) -> None:
