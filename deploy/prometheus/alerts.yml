@@ -36,6 +36,16 @@ groups:
         for: 15m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.limit }} is broken more than twice as often as its risk."}
+      # In any mode, and however brief. Noise's own spread is the scale, so it suits any unit.
+      - alert: GuardbandLargeExcursion
+        expr: guardband_excursion > 6 * guardband_noise_deviation
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.limit }} was crossed by {{ $value | humanize }}, far more than noise explains."}
+      - alert: GuardbandParameterDrifted
+        expr: guardband_parameter_drift > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.parameter }} is at least {{ $value | humanizePercentage }} off its stated value."}
       - alert: GuardbandGivingWay
         expr: rate(guardband_infeasible_steps_total[10m]) / rate(guardband_steps_total[10m]) > 0.1
         for: 5m

@@ -35,7 +35,9 @@ def daemon(folder, endpoint, scenario=None, **options):
         run = pool.submit(run_daemon, controller, options, stop=stop, say=said.append)
         try:
             wait_until(lambda: run.done() or is_listening(ipc_path(named_endpoint(name, "ctl"))))
-            yield SimpleNamespace(name=name, log=log, order=order, until=until, run=run, said=said)
+            yield SimpleNamespace(
+                name=name, log=log, order=order, until=until, run=run, said=said, stop=stop
+            )
         finally:
             stop.set()
     run.result()

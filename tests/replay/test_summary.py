@@ -18,7 +18,7 @@ from guardband.scenario import load_scenario, with_limit
 from guardband.scenario.limits import scenario_limits
 from guardband.scenario.schema import Control, Joint, Measurement, Stage
 from guardband_sim import build_plant
-from tests.runlog.making import Run, make_log
+from tests.runlog.making import Run, make_log, rewrite
 from tests.support import SCENARIOS
 
 PAPER = load_scenario(SCENARIOS / "paper-quadrotor.toml")
@@ -163,3 +163,23 @@ def test_a_budget_is_judged_by_whole_driven_windows(tmp_path, monkeypatch, block
     _, [result] = judged(run.log.path)
     assert (result.violations, result.judged, result.risk) == (2, 5, 0.05)
     assert replay(open_log(run.log.path)).mismatches == 0
+
+
+def test_an_outage_is_counted_across_a_restart_and_to_the_end_of_the_log(tmp_path):
+    def later(record):
+        if record.get("tick") == 100 or record["type"] in ("event", "end"):
+            record["time_s"] += 10 if record["type"] in ("step", "reset") else 15
+
+    with Run(tmp_path / "a.mcap", "heater") as run:
+        run.steps(2)
+        run.steps(1, missed=9)
+        run.reset(100)
+        run.steps(1)
+        run.log.event("missed", "no sample")
+    outages = summarise(open_log(rewrite(run.log.path, tmp_path / "b.mcap", later))).outages
+    # Nine ticks are under a second, and so no outage.
+    assert (outages.missed, outages.count, outages.first_s) == (
+        9 + 100 + 49,
+        2,
+        pytest.approx(1.1, abs=0.01),
+    )

@@ -86,3 +86,12 @@ def test_the_command_says_which_of_the_two_it_shows(tmp_path):
     assert closed["shows"] == "resimulation"
     # The logged tuning is the best by its own weights.
     assert closed["resimulated"]["cost"] > closed["logged"]["cost"]
+
+
+def test_a_resimulation_keeps_the_logged_times_across_an_outage(tmp_path):
+    with Run(tmp_path / "a.mcap", "heater") as run:
+        run.steps(2)
+        run.log.step(2, [21.0], [0.0], None, time_s=50.0)
+    log = open_log(run.log.path)
+    *_, path = resimulate(log, log.scenario, tmp_path / "b.mcap")
+    assert load_log(path).steps.time_s[-1] == 50

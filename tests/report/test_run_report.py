@@ -1,15 +1,18 @@
 import json
+import os
+import re
 
 import numpy as np
 import pytest
 
+from guardband.cli.report import command
 from guardband.errors import InputError
 from guardband.replay.summary import summarise
 from guardband.report.page import write_page
 from guardband.report.run import write_report
 from guardband.report.words import percent, span
 from guardband.runlog.reader import open_log
-from guardband.runlog.writer import LogWriter
+from guardband.runlog.writer import LogWriter, Rotation
 from guardband.scenario import load_scenario
 from tests.report.browser import open_page
 from tests.runlog.making import Run, make_log, rewrite, with_awkward_names
@@ -21,7 +24,6 @@ MARKUP = (
     "</script><b>hot</b>[/red]",
     "<!--<script> {title}",
 )
-RANGES = "[...document.querySelectorAll('.plot')].map((plot) => plot.layout.xaxis.range)"
 
 
 def figures(path):
@@ -29,32 +31,20 @@ def figures(path):
     return [json.loads(block.partition("</script>")[0]) for block in blocks]
 
 
-def test_in_a_browser_the_verdict_leads_names_stay_text_and_plots_zoom_together(tmp_path):
+def test_in_a_browser_the_verdict_leads_and_names_stay_text(tmp_path):
     output, input, limit, name = MARKUP
     with Run(tmp_path / "a.mcap", with_awkward_names(*MARKUP)) as run:
         run.steps(200)
         run.log.event("operator", output)
-    result = guardband("report", run.log.path, env={"COLUMNS": "200"})
+    result = guardband("report", run.log.path, env=os.environ | {"COLUMNS": "200"})
     assert (result.returncode, limit in result.stdout) == (0, True)
     with open_page((tmp_path / "a.html").as_uri()) as page:
         assert page.title() == page.inner_text("h1") == name
         assert page.inner_text("main > :first-child").startswith("No limit was crossed")
         assert {limit, output} <= set(page.locator("td").all_inner_texts())
-        assert {limit, output, input} <= set(page.locator(".gtitle").all_text_contents())
+        assert {limit, output, input} <= set(page.locator("figcaption").all_text_contents())
         assert page.locator("main img, td b").count() == 0
-        assert page.locator(".plot").count() == page.locator(".js-plotly-plot").count() == 8
-        whole = page.evaluate(RANGES)
-        box = page.locator(".nsewdrag").first.bounding_box()
-        middle = box["y"] + box["height"] / 2
-        page.mouse.move(box["x"] + box["width"] / 4, middle)
-        page.mouse.down()
-        page.mouse.move(box["x"] + box["width"] / 2, middle, steps=3)
-        page.mouse.up()
-        page.wait_for_function(
-            f"{RANGES}.every(([a, b]) => Math.abs(a - 5) + Math.abs(b - 10) < 1)"
-        )
-        page.mouse.dblclick(box["x"] + box["width"] / 2, middle, delay=20)
-        page.wait_for_function(f"(whole) => `${{{RANGES}}}` === `${{whole}}`", arg=whole)
+        assert page.locator(".plot").count() == page.locator(".js-plotly-plot").count() == 11
 
 
 def test_thinning_hides_no_violation_however_small(tmp_path, monkeypatch):
@@ -99,7 +89,7 @@ def test_a_recording_has_a_report_too(tmp_path, steps):
         for tick in range(steps):
             log.step(tick, [20.0 + tick], [50.0], None, mode="record")
     write_report(summarise(open_log(log.path)), tmp_path / "a.html")
-    titles = [figure["layout"]["title"]["text"] for figure in figures(tmp_path / "a.html")]
+    titles = re.findall("<figcaption>(.*?)<", (tmp_path / "a.html").read_text())
     assert ({"temperature", "power"} <= set(titles)) == bool(steps)
 
 
@@ -122,3 +112,18 @@ def test_numbers_read_plainly():
         "10 min",
         "24 h",
     ]
+
+
+def test_one_file_of_a_run_is_an_excerpt_and_leaves_the_whole_report_alone(tmp_path):
+    log = make_log(tmp_path / "a.mcap", 300, "heater", rotation=Rotation(max_mb=0.01))
+    command([log], alone=True)
+    assert [page.name for page in tmp_path.glob("*.html")] == ["a.part.html"]
+    assert "The run has other files" in (tmp_path / "a.part.html").read_text()
+
+
+def test_an_input_limit_far_from_the_input_is_not_drawn(tmp_path):
+    with Run(tmp_path / "a.mcap", "heater") as run:
+        run.steps(3, manual=[10.0])
+    write_report(summarise(open_log(run.log.path)), tmp_path / "a.html")
+    traces = [trace for figure in figures(tmp_path / "a.html") for trace in figure["data"]]
+    assert [t["y"] for t in traces if t.get("name") == "input limit"] == [[0, 0, None]]

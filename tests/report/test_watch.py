@@ -8,7 +8,6 @@ import msgspec
 import pytest
 import tomli_w
 from prometheus_client import generate_latest
-from prometheus_client.parser import text_string_to_metric_families
 
 from guardband.link.children import Children
 from guardband.replay.live import Live
@@ -16,18 +15,14 @@ from guardband.report.metrics import LiveMetrics
 from guardband.runlog.records import Step, encode
 from guardband.scenario import scenario_to_dict, with_limit
 from guardband.wire.messages import VERSION
-from guardband.wire.orders import Pulse, State
+from guardband.wire.orders import Pulse
 from tests.report.browser import open_page
+from tests.report.scenes import samples, state
 from tests.runlog.making import with_awkward_names
 from tests.support import SCENARIOS, guardband, wait_until
 
 LIMIT = '<b>"hot"</b>} 1\\n'
 SCENARIO = with_awkward_names("<img src=x onerror=alert(1)>", "power %", LIMIT, "<i>rig</i>")
-
-
-def samples(text):
-    families = text_string_to_metric_families(text)
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
 def scrape(url):
@@ -36,14 +31,14 @@ def scrape(url):
 
 
 def pulse(run="a", scenario=SCENARIO):
-    blank = {int: 0, bool: False, str: ""}
-    state = {field.name: blank.get(field.type) for field in msgspec.structs.fields(State)}
-    state |= {name: {} for name in ("outputs", "inputs", "margins", "setpoint", "limits")}
-    return encode(Pulse(VERSION, run, State(**state), [LIMIT], scenario_to_dict(scenario)))
+    return encode(
+        Pulse(VERSION, run, state(), [LIMIT], scenario_to_dict(scenario), parameter_names=["gain"])
+    )
 
 
 def step(tick, margin):
-    return encode(Step(tick / 10, tick, [20.0], [0.0], margins=[margin], backoff=[0.1], branch=1))
+    learned = {"parameters": [1.0], "deviations": [0.1]}
+    return encode(Step(tick / 10, tick, [20.0], [0.0], margins=[margin], branch=1, **learned))
 
 
 def test_metrics_follow_changes_restarts_and_silence():
@@ -106,8 +101,8 @@ def test_the_page_follows_a_daemon_from_before_its_start_to_after_its_end(watche
         seen = page.wait_for_function(points).json_value()
         page.wait_for_function(f"{points} > {seen}")
         assert min(plot.bounding_box()["height"] for plot in page.locator(".plot").all()) > 80
-        assert LIMIT in page.locator(".gtitle").all_text_contents()
-        assert "<i>rig</i>" in page.inner_text(".tiles")
+        assert LIMIT in page.locator("figcaption").all_text_contents()
+        assert "<i>rig</i>" in page.inner_text(".now")
         assert page.locator("main img, main i, td b").count() == 0
         found = scrape(url)
         assert found["guardband_up",] == found["guardband_mode", "auto"] == 1

@@ -44,7 +44,7 @@ class Run:
             y = self.plant.measure()[0].tolist() if reading is None else reading
             decision = self.controller.step(y, self.applied, missed=missed, age=age)
             sent = manual or decision.u.tolist()
-            self.log.step(
+            self.step = self.log.step(
                 self.tick,
                 y,
                 self.applied,

@@ -158,7 +158,7 @@ def test_pages_draw_in_a_browser_and_keep_names_as_text(tmp_path):
         guardband(*check, "--sweep", "cost.R=1,100")
         browser.reload()
         browser.wait_for_selector(".errorbar", state="attached")
-        assert browser.locator(".gtitle").first.text_content() == name
+        assert browser.locator("figcaption").first.text_content() == name
 
 
 def test_a_page_never_replaces_another_file(tmp_path):

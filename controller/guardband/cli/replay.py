@@ -35,6 +35,10 @@ def command(
             help="Keep the re-simulation as a log, to report on.",
         ),
     ] = None,
+    page: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Draw both runs on this page."),
+    ] = None,
     alone: AloneOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -45,14 +49,14 @@ def command(
 
     if resimulate and not scenario:
         raise InputError("--resimulate: expected --scenario too, with the tuning to try")
-    if new_log and not resimulate:
-        raise InputError("--log: expected only with --resimulate")
+    if (new_log or page) and not resimulate:
+        raise InputError(f"{'--log' if new_log else '--output'}: expected only with --resimulate")
     log = open_log(logs, alone=alone)
     require_decisions(log)
     if scenario is None:
         result = _show(replay(log), "replay", as_json)
     elif resimulate:
-        result = _resimulate(log, load_scenario(scenario), new_log, as_json)
+        result = _resimulate(log, load_scenario(scenario), new_log, page, as_json)
     else:
         from guardband.replay.whatif import compare_decisions
 
@@ -70,23 +74,31 @@ def _show(result: "Replay", shows: str, as_json: bool, **more: object) -> "Repla
     return result
 
 
-def _resimulate(log: "Log", other: "Scenario", new_log: str | None, as_json: bool) -> "Replay":
+def _resimulate(
+    log: "Log", other: "Scenario", new_log: str | None, page: Path | None, as_json: bool
+) -> "Replay":
     from guardband.replay.summary import summarise
     from guardband.replay.whatif import resimulate
     from guardband.report.terminal import print_limits
+    from guardband.report.whatif import write_whatif_page
     from guardband.runlog.reader import open_log
 
     with tempfile.TemporaryDirectory() as folder:
         result, costs, path = resimulate(log, other, new_log or Path(folder))
         summaries = {"logged": summarise(log), "resimulated": summarise(open_log(path))}
+    if page:
+        runs = list(summaries.values())
+        write_whatif_page(page, [log.scenario, other], runs, costs, result.notes)
     sides = {
         side: {"cost": cost, "limits": list(map(asdict, summary.limits.results()))}
         for (side, summary), cost in zip(summaries.items(), costs, strict=True)
     }
-    _show(result, "resimulation", as_json, log=new_log and path, **sides)
+    _show(result, "resimulation", as_json, log=new_log and path, report=page, **sides)
     if not as_json:
         for (side, summary), cost in zip(summaries.items(), costs, strict=True):
             price = "" if cost is None else f": mean stage cost {cost:.4g}"
             print(f"\n{side.capitalize()}{price}")
             print_limits(summary, console())
+        if page:
+            print(f"Report: {page}")
     return result

@@ -27,6 +27,7 @@ def command(
 ) -> None:
     """Write a log's report as one HTML file that needs no network."""
     from guardband.replay.summary import summarise
+    from guardband.report.alarms import alarms
     from guardband.report.run import write_report
     from guardband.report.run_words import conclusion
     from guardband.report.terminal import print_summary
@@ -35,9 +36,13 @@ def command(
     check_window(start_s, end_s)
     log = open_log(logs, alone=alone)
     summary = summarise(log, start_s, end_s)
-    if not summary.steps and (start_s > 0 or end_s < math.inf):
+    cut = start_s > 0 or end_s < math.inf
+    if cut and not summary.steps:
         raise InputError(f"{log.files[0]}: no step lies between {start_s:g} s and {end_s:g} s")
-    path = output or log.files[0].with_suffix(".html")
+    # An excerpt must not replace the report of the whole run.
+    stretch = f".{start_s:.12g}-{'end' if end_s == math.inf else f'{end_s:.12g}'}s" * cut
+    part = ".part" * (log.partial and not log.header.part)
+    path = output or log.files[0].with_suffix(f"{part}{stretch}.html")
     write_report(summary, path)
     if not as_json:
         print_summary(summary, console())
@@ -50,6 +55,8 @@ def command(
             "report": path,
             "verdict": verdict,
             "headline": headline,
+            "alarms": alarms(summary),
+            "excerpt": summary.omitted is not None,
             "steps": summary.steps,
             "missed": summary.missed,
             "limits": list(map(asdict, results)),

@@ -2,21 +2,27 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 
 import msgspec
 
+from guardband.control.decision import Branch
 from guardband.errors import InputError
 from guardband.replay.summary import Summary
 from guardband.runlog.arrays import Block, same_signals
 from guardband.runlog.records import Event, Header, Step
 from guardband.scenario import scenario_from_dict
 from guardband.wire.messages import VERSION
-from guardband.wire.orders import Pulse
+from guardband.wire.orders import Pulse, State
 
 # The daemon sends a pulse twice a second.
 SILENCE_S = 3.0
 _MOST_PENDING = 2048
+# An excursion is remembered for this long, so that it cannot fall between two scrapes.
+EXCURSION_S = 60
+# Lost ticks are judged over this many pulses.
+_PULSES_KEPT = 11
 
 _decode = msgspec.json.Decoder(Step | Event | Pulse).decode
 
@@ -34,10 +40,41 @@ class Live:
         self._steps: list[Step] = []
         self._events: list[Event] = []
         self._heard_at = self._stepped_at = -math.inf
+        # Whether the plant has been lost since the last step.
+        self._away = False
+        self._states: deque[State] = deque(maxlen=_PULSES_KEPT)
+        self._newest_events: list[Event] = []
+        # The deepest crossing of each limit, by its index, in each second that had one.
+        self._depths: deque[tuple[int, dict[int, float]]] = deque(maxlen=EXCURSION_S + 1)
 
     @property
     def up(self) -> bool:
-        return self._clock() - self._heard_at < SILENCE_S
+        return self.silence_s < SILENCE_S
+
+    @property
+    def silence_s(self) -> float:
+        return self._clock() - self._heard_at
+
+    @property
+    def plant_lost(self) -> bool:
+        """As of the last pulse. A plant side may keep its link and yet send no sample."""
+        if not (self.pulse and self._summary and self.pulse.state.steps):
+            return False
+        overdue = self._heard_at - self._stepped_at > 2 * self._summary.scenario.period_s + 1
+        return not self.pulse.state.connected or (self.step is not None and overdue)
+
+    @property
+    def lost_share(self) -> float:
+        """Of the last few seconds' ticks, those missed or answered too late to be applied."""
+        first, last = self._states[0], self._states[-1]
+        missed = last.missed - first.missed
+        return (missed + last.late - first.late) / max(missed + last.steps - first.steps, 1)
+
+    def excursion(self, limit: int) -> float:
+        """The deepest in the last `EXCURSION_S`, or the present one if that began earlier."""
+        since = self._clock() - EXCURSION_S - 1
+        recent = [depths.get(limit, 0.0) for second, depths in self._depths if second > since]
+        return max(_depths(self.step).get(limit, 0.0) if self.step else 0.0, 0.0, *recent)
 
     @property
     def step_age_s(self) -> float:
@@ -49,7 +86,7 @@ class Live:
             if isinstance(news, Pulse):
                 self._take_pulse(news)
             elif isinstance(news, Event):
-                self._events.append(news)
+                self._take_event(news)
             else:
                 self._take_step(news)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
@@ -67,13 +104,44 @@ class Live:
                 self.trouble = str(error)
         return self._summary
 
+    def _forget_run(self) -> None:
+        self.pulse = self.step = self._summary = None
+        self._steps, self._events, self._newest_events = [], [], []
+        self._states.clear()
+        self._depths.clear()
+
+    def _take_event(self, event: Event) -> None:
+        """A viewer that connects again is told of past events again."""
+        newest = self._newest_events
+        if newest and event.time_s > newest[0].time_s:
+            newest.clear()
+        if not newest or (event.time_s == newest[0].time_s and event not in newest):
+            newest.append(event)
+            self._events.append(event)
+
     def _take_step(self, step: Step) -> None:
+        if step == self.step:
+            return
         # Time runs back only when a new daemon has taken over, whose pulse is yet to come.
         if self.step and step.time_s < self.step.time_s:
-            self.pulse = self._summary = None
-            self._steps, self._events = [], []
-        self.step, self._stepped_at = step, self._clock()
+            self._forget_run()
+        # Any other jump in the ticks is telemetry that this viewer lost.
+        restarted = self.step and step.tick <= self.step.tick
+        if (restarted or self._away) and (summary := self.summary()):
+            summary.outages.rejoin()
+        # The step that a new viewer is first told of may be an old one.
+        age_s = max(self.pulse.time_s - step.time_s, 0) if self.pulse else 0
+        self.step, self._stepped_at, self._away = step, self._clock() - age_s, False
         self._steps.append(step)
+        if depths := _depths(step):
+            self._note_depths(depths)
+
+    def _note_depths(self, depths: dict[int, float]) -> None:
+        second = math.floor(self._clock())
+        if not self._depths or self._depths[-1][0] != second:
+            self._depths.append((second, {}))
+        deepest = self._depths[-1][1]
+        deepest |= {limit: max(x, deepest.get(limit, 0.0)) for limit, x in depths.items()}
 
     def _take_pulse(self, pulse: Pulse) -> None:
         if pulse.version != VERSION:
@@ -81,8 +149,9 @@ class Live:
         last = self.pulse
         if not (last and self._summary and last.run == pulse.run):
             if last:
-                self._steps, self._events, self.step = [], [], None
-            header = Header(0.0, "", pulse.run, 0, 0, "run", {}, pulse.limit_names, None)
+                self._forget_run()
+            header = Header(0.0, "", pulse.run, 0, 0, pulse.purpose, {}, pulse.limit_names, None)
+            header.parameter_names = pulse.parameter_names
             self._summary = Summary(header, scenario_from_dict(pulse.scenario), self._recent_s)
         elif last.scenario != pulse.scenario:
             scenario = scenario_from_dict(pulse.scenario)
@@ -91,3 +160,12 @@ class Live:
             self.summary()
             self._summary.scenario = scenario
         self.pulse, self._heard_at, self.trouble = pulse, self._clock(), None
+        self._states.append(pulse.state)
+        self._away |= self.plant_lost
+        if self.plant_lost and (summary := self.summary()):
+            summary.wait_until(pulse.time_s)
+
+
+def _depths(step: Step) -> dict[int, float]:
+    margins = step.margins if step.margins and step.branch != Branch.SAFE else []
+    return {limit: -x for limit, x in enumerate(margins) if x is not None and x < 0}

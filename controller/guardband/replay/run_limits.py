@@ -1,6 +1,7 @@
 """How often one run broke each of its limits, and what that says of the stated risk."""
 
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from scipy.special import ndtr
@@ -43,6 +44,13 @@ class LimitResult:
     gross: bool  # it went too far outside for chance, however short the run
 
 
+@dataclass(frozen=True)
+class Crossing:
+    depth: float
+    time_s: float
+    mode: str
+
+
 class RunLimits:
     """Margins about which no more is known than their names."""
 
@@ -53,14 +61,22 @@ class RunLimits:
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
+        # For each constraint, the row of each of its sides, and 1 for a min or -1 for a max.
+        self.rows: dict[str, dict[int, int]] = {}
         self.latest_risk = np.full(len(names), np.nan)
+        # For each limit, the standard deviation that the stated noise gives its margin.
+        self.noise = np.full(len(names), np.nan)
         self._judged = 0
         self._violations, self._outside = np.zeros((2, len(names)), int)
         self._least, self._least_at = np.full(len(names), np.inf), np.zeros(len(names))
+        # For each limit, when the excursion in progress began; NaN if there is none.
+        self.outside_since = np.full(len(names), np.nan)
+        # For each limit, the worst crossing that the law is not judged on.
+        self.undriven: dict[str, Crossing] = {}
 
     def add(self, scenario: Scenario, steps: Steps, driven: Flags) -> dict[str, Array]:
         """Count these steps, and give any signals to plot beside the margins."""
-        self._note(steps.margins, steps.time_s)
+        self._note(steps.margins, steps, driven)
         return {}
 
     def results(self) -> list[LimitResult]:
@@ -85,6 +101,10 @@ class RunLimits:
             for i, (rate, risk) in enumerate(zip(rates, risks.tolist(), strict=True))
         ]
 
+    def least(self, row: int) -> tuple[float, float]:
+        """A limit's least margin, and its time."""
+        return float(self._least[row]), float(self._least_at[row])
+
     def _rates(self, confidence: float) -> tuple[list[Rate], Array]:
         """Each limit's rate, and the risk to set it against."""
         return [Rate(0.0, 0.0, 1.0)] * len(self.names), self.latest_risk
@@ -92,13 +112,23 @@ class RunLimits:
     def _gross(self) -> list[bool]:
         return [False] * len(self.names)
 
-    def _note(self, margins: Array, time_s: Array) -> None:
-        known = np.where(np.isnan(margins), np.inf, margins)
+    def _note(self, margins: Array, steps: Steps, driven: Flags) -> None:
+        known, time_s = np.where(np.isnan(margins), np.inf, margins), steps.time_s
         self._outside += (known < 0).sum(axis=0)
         least = known.min(axis=0)
         lower = least < self._least
         self._least[lower] = least[lower]
         self._least_at[lower] = time_s[known.argmin(axis=0)[lower]]
+        # How many steps at the end are outside.
+        trailing = np.logical_and.accumulate(known[::-1] < 0).sum(axis=0)
+        began = np.append(time_s, np.nan)[len(steps) - trailing]
+        goes_on = trailing == len(steps)
+        self.outside_since = np.where(goes_on, np.fmin(self.outside_since, began), began)
+        depths = np.where(driven[:, None], 0, -known)
+        for column in np.flatnonzero(depths.max(axis=0) > 0):
+            name, at = self.names[column], depths[:, column].argmax()
+            if name not in self.undriven or depths[at, column] > self.undriven[name].depth:
+                self.undriven[name] = Crossing(depths[at, column], time_s[at], steps.mode[at])
 
 
 class StatedLimits(RunLimits):
@@ -107,6 +137,9 @@ class StatedLimits(RunLimits):
     def __init__(self, scenario: Scenario) -> None:
         self._scenario, self.stated = scenario, scenario_limits(scenario)
         super().__init__(self.stated.names + [group.name for group in self.stated.groups])
+        signs = enumerate(map(int, self.stated.signs))
+        for each in scenario.constraint:
+            self.rows[each.name] = dict(islice(signs, 2 - [each.min, each.max].count(None)))
         self._loop = loop_model(scenario)
         self.estimated = bool(self._loop.error.any())
         self._running = RunningRates(len(self.names))
@@ -120,8 +153,10 @@ class StatedLimits(RunLimits):
         shared = [np.full(len(steps), group.risk) for group in stated.groups]
         margins = self._with_groups(steps.margins)
         risk = np.column_stack([stated.risk[stage], *shared])
-        self._note(margins, steps.time_s)
+        self._note(margins, steps, driven)
         self.latest_risk = risk[-1]
+        if spread := self._excursions.spread:
+            self.noise[: len(stated.names)] = spread.sigma(stated.h[stage[-1]])
         self._judged += int(driven.sum())
         self._running.add(margins[driven])
         self._excursions.add(stated, steps.tick, steps.margins, driven)
@@ -130,11 +165,14 @@ class StatedLimits(RunLimits):
         if self.estimated:
             self._expected += self._chances(steps.margins[driven], stage[driven]).sum(axis=0)
         # In the units that the user wrote, whichever side the limit is on.
-        g = stated.g[stage]
+        g, value = stated.g[stage], np.empty_like(steps.margins)
+        # Not the limit plus the margin, which would jump if a viewer heard of a change late.
+        for each in np.unique(stage):
+            value[stage == each] = steps.estimate[stage == each] @ stated.h[each].T
         return {
             "limit": stated.signs * g,
             "guard": stated.signs * (g + steps.backoff),
-            "value": stated.signs * (g + steps.margins),
+            "value": stated.signs * value,
         }
 
     def _gross(self) -> list[bool]:
@@ -179,7 +217,7 @@ class Budgets(RunLimits):
         self._last_tick = -1
 
     def add(self, scenario: Scenario, steps: Steps, driven: Flags) -> dict[str, Array]:
-        self._note(steps.margins, steps.time_s)
+        self._note(steps.margins, steps, driven)
         # Each step answers for the ticks missed before it.
         first = steps.tick - steps.missed
         before = np.append(self._last_tick, steps.tick[:-1])

@@ -3,16 +3,19 @@
 import math
 from collections import Counter, deque
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from guardband.control.decision import Branch
 from guardband.model import Array
 from guardband.replay.envelope import Envelope
+from guardband.replay.outages import Outages
+from guardband.replay.parameters import DEVIATIONS, Parameter, parameters_at
 from guardband.replay.run_limits import run_limits
-from guardband.runlog.arrays import Block, Steps, as_arrays, blocks, window
+from guardband.runlog.arrays import Block, Steps, as_arrays, blocks, vectors, window
 from guardband.runlog.reader import Log
-from guardband.runlog.records import AUTO, Event, Header
+from guardband.runlog.records import AUTO, Event, Header, Reset, Step
 from guardband.scenario import Scenario
 
 # What can be said of a step, as the timeline and the counts name it.
@@ -21,6 +24,7 @@ FLAGS = ("free", "constrained", "infeasible", "safe", "saturated", "fault", "mis
 PLOTTED_VALUES = 360_000
 MAX_BUCKETS = 4000
 KEPT_EVENTS = 250
+BACKOFF_CAUSES = ("backoff_noise", "backoff_parameters", "backoff_adaptive")
 
 
 class Durations:
@@ -40,14 +44,31 @@ class Durations:
         return min(1e-7 * 1.02 ** int(index), self.longest)
 
 
+@dataclass(frozen=True)
+class Omitted:
+    """The steps that were read but left out of an excerpt, and those of them outside a limit."""
+
+    steps: int
+    outside: int
+
+
 class Summary:
     """With `recent_s`, the plotted signals cover only that much of the end of the run."""
 
     def __init__(self, header: Header, scenario: Scenario, recent_s: float | None = None) -> None:
         self.header, self.scenario = header, scenario
         self.limits = run_limits(scenario, header)
-        self.steps = self.missed = self.dropped = 0
-        self.start_s = self.end_s = 0.0
+        self.outages = Outages(scenario.period_s)
+        self.steps = self.driven = self.dropped = 0
+        # The first and last step, and how long after that a sample was waited for.
+        self.start_s = self.end_s = self.waited_until_s = 0.0
+        self.last: Step | None = None
+        self._latest = as_arrays(Block([], scenario, [], [], None), header.limit_names)
+        # Each output's last reading, and its time.
+        self.readings, self.read_at_s = np.full((2, len(scenario.outputs)), np.nan)
+        self.energy_kwh = 0.0
+        # None unless this is an excerpt of the run.
+        self.omitted: Omitted | None = None
         self.flags: Counter[str] = Counter()
         self.modes: Counter[str] = Counter()
         self.late, self.compute = Durations(), Durations()
@@ -57,6 +78,10 @@ class Summary:
         self._recent_s = recent_s
         self._columns: dict[str, slice] = {}
         self._envelope = Envelope(0, 0)
+
+    @property
+    def missed(self) -> int:
+        return self.outages.missed
 
     @property
     def stride(self) -> int:
@@ -69,6 +94,17 @@ class Summary:
         kept = (event for ends in self._events.values() for end in ends for event in end)
         return sorted(kept, key=lambda event: event.time_s)
 
+    @property
+    def parameters(self) -> list[Parameter]:
+        """At the last step."""
+        names = self.header.parameter_names
+        return parameters_at(self.last, names, self.scenario) if self.last else []
+
+    def latest(self, field: str) -> Array:
+        """One of the last step's lists, with NaN for what it lacks."""
+        values: Array = getattr(self._latest, field)
+        return values[-1] if len(values) else np.full(values.shape[1], np.nan)
+
     def signal(self, name: str) -> tuple[Array, Array]:
         """A plotted signal's least and greatest values, [point, item]."""
         columns = self._columns[name]
@@ -79,12 +115,25 @@ class Summary:
     def add(self, block: Block) -> None:
         self._add_events(block.events)
         self.scenario = block.scenario
+        if any(isinstance(record, Reset) for record in block.before):
+            self.outages.rejoin()
         if block.records:
-            steps = as_arrays(block, self.header.limit_names)
-            driven, flags = steps.mode == AUTO, _flags(steps)
+            steps = as_arrays(block, self.header.limit_names, self.header.parameter_names)
+            # With no reading the law's estimate is a guess. A policy's budget is still counted.
+            blind = (steps.branch == Branch.SAFE) & (self.scenario.control.law != "policy")
+            for name in ("estimate", "margins", "psi", "backoff", *BACKOFF_CAUSES):
+                getattr(steps, name)[blind] = np.nan
+            self.last, self._latest = block.records[-1], steps
+            driven, flags = (steps.mode == AUTO) & ~blind, _flags(steps)
+            self.driven += int(driven.sum())
             self._count(steps, flags)
             of_limits = self.limits.add(self.scenario, steps, driven)
-            self._plot(self._signals(steps, flags) | of_limits)
+            self._plot(self._signals(steps, flags) | of_limits | self._meter(steps))
+
+    def wait_until(self, time_s: float) -> None:
+        """The plant had sent no further sample by this time."""
+        self.waited_until_s = time_s
+        self.outages.wait_until(time_s)
 
     def _add_events(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -97,11 +146,25 @@ class Summary:
             self.start_s = float(steps.time_s[0])
         self.end_s = float(steps.time_s[-1])
         self.steps += len(steps)
-        self.missed += int(steps.missed.sum())
+        self.outages.add(steps.time_s, steps.missed)
+        for output, seen in enumerate(np.isfinite(steps.y).T):
+            if seen.any():
+                self.readings[output] = steps.y[seen, output][-1]
+                self.read_at_s[output] = steps.time_s[seen][-1]
         self.flags.update(dict(zip(FLAGS, flags.sum(axis=0).tolist(), strict=True)))
         self.modes.update(steps.mode.tolist())
         self.late.add(steps.late_s)
         self.compute.add(steps.compute_s)
+
+    def _meter(self, steps: Steps) -> dict[str, Array]:
+        """A thermostat's running bill."""
+        if not (thermostat := self.scenario.thermostat):
+            return {}
+        hours = (1 + steps.missed) * self.scenario.period_s / 3600
+        kw = thermostat.kw_per_unit * np.abs(steps.applied[:, 0])
+        used = self.energy_kwh + np.nancumsum(kw * hours)
+        self.energy_kwh = float(used[-1])
+        return {"bill": thermostat.tariff * used[:, None]}
 
     def _signals(self, steps: Steps, flags: Array) -> dict[str, Array]:
         scenario = self.scenario
@@ -114,9 +177,11 @@ class Summary:
             "timing": np.column_stack([steps.compute_s, steps.late_s, steps.latency_s]),
             "flags": flags,
             "setpoint": np.broadcast_to(targets, (len(steps), len(targets))),
+            "parameters_low": steps.parameters - DEVIATIONS * steps.deviations,
+            "parameters_high": steps.parameters + DEVIATIONS * steps.deviations,
             **{
                 name: getattr(steps, name)
-                for name in ("y", "estimate", "applied", "u", "margins", "psi")
+                for name in ("y", "estimate", "applied", "u", "margins", "psi", *BACKOFF_CAUSES)
             },
         }
 
@@ -134,7 +199,7 @@ class Summary:
             return Envelope(width, buckets)
         # A live page is sent again every second, so it gets fewer points.
         steps = max(self._recent_s * self.scenario.rate_hz, 100)
-        stride = math.ceil(steps / (buckets // 4))
+        stride = math.ceil(steps / max(buckets // 4, 1))
         return Envelope(width, math.ceil(steps / stride), stride)
 
 
@@ -146,8 +211,23 @@ def _flags(steps: Steps) -> Array:
 
 def summarise(log: Log, start_s: float = 0.0, end_s: float = math.inf) -> Summary:
     """Of the whole log, or of the steps between two times."""
-    summary = Summary(log.header, log.scenario)
+    summary, steps, outside = Summary(log.header, log.scenario), 0, 0
     for block in blocks(log):
-        summary.add(window(block, start_s, end_s))
+        part = window(block, start_s, end_s)
+        summary.add(part)
+        if len(part.records) < len(block.records):
+            steps += len(block.records) - len(part.records)
+            outside += _outside(block, log) - _outside(part, log)
+    if steps or log.partial:
+        summary.omitted = Omitted(steps, outside)
+    # Closing a log takes time too, so only the daemon's word shows that it was waiting.
+    overdue_s = summary.end_s + 1.5 * log.scenario.period_s
+    if any(e.kind == "missed" and e.time_s > overdue_s for e in summary.events):
+        summary.wait_until(min(end_s, log.end_s))
     summary.problems, summary.dropped = log.problems, log.dropped
     return summary
+
+
+def _outside(block: Block, log: Log) -> int:
+    margins = vectors(block.records, "margins", len(log.header.limit_names))
+    return int((margins < 0).any(axis=1).sum())

@@ -174,6 +174,7 @@ class _Loop:
                 mode=AUTO if driven else step.mode,
                 missed=step.missed,
                 age=step.age,
+                time_s=step.time_s,
             )
             decisions.append(decision)
             shifts[k, : model.n], shifts[k, model.n :] = self._state, change

@@ -76,9 +76,11 @@ def write_map_page(path: Path, sweep: Sweep) -> None:
     asked = {"tickformat": "~%"}
     parts = [
         _heat_map(by_law, risks),
-        plot(rate_lines, axes("Violation", "risk asked", "share of steps", **asked), 420),
+        plot(rate_lines, axes("risk asked", "share of steps", **asked), 420, "Violation"),
         plot(
-            cost_lines, axes("Cost of a step", "risk asked", **asked) | {"yaxis": {"type": "log"}}
+            cost_lines,
+            axes("risk asked", **asked) | {"yaxis": {"type": "log"}},
+            title="Cost of a step",
         ),
         table(*sweep_rows(sweep)),
     ]
@@ -104,7 +106,7 @@ def _heat_map(by_law: dict[str, list[Result | None]], risks: list[float]) -> Htm
         "colorscale": [[0, "#56b4e9"], [1 / 3, "#f7f7f7"], [1, "#d55e00"]],
         "colorbar": {"title": {"text": "× risk"}},
     }
-    return plot([trace], axes("Share of steps in violation", "risk asked", type="category"), 420)
+    return plot([trace], axes("risk asked", type="category"), 420, "Share of steps in violation")
 
 
 def _worst(result: Result) -> Finding:

@@ -11,6 +11,8 @@ from guardband.identify.residuals import LAGS
 from guardband.identify.result import Identified, Output
 from guardband.model import Array
 from guardband.report import page
+from guardband.report.words import amount
+from guardband.scenario.units import per, unit_of
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -90,7 +92,7 @@ def print_fit(found: Identified, console: "Console") -> None:
 
 
 def write_fit_page(found: Identified, warnings: list[str], notes: list[str], path: Path) -> None:
-    errors = ", ".join(f"{o.name} {o.fit_rms:.3g}" for o in found.outputs)
+    errors = ", ".join(f"{o.name} {amount(o.fit_rms, _unit(found, o.name))}" for o in found.outputs)
     kind, words = (
         ("undecided", "Fitted, with warnings") if warnings else ("holds", "The model fits")
     )
@@ -105,11 +107,10 @@ def write_fit_page(found: Identified, warnings: list[str], notes: list[str], pat
     for output, y in zip(found.outputs, found.grid.y, strict=True):
         parts += _output_plots(found, output, y[output.rows])
     time_s = np.arange(found.grid.rows) * found.grid.period_s
-    steps = [
-        _trace(name, time_s, u, line={"shape": "hv"})
-        for name, u in zip(found.recording.inputs, found.grid.u, strict=True)
-    ]
-    parts += [page.heading("Inputs"), page.plot(steps, _axes("time (s)", "input"), 220)]
+    parts.append(page.heading("Inputs"))
+    for name, u in zip(found.recording.inputs, found.grid.u, strict=True):
+        steps = _trace("applied", time_s, u, line={"shape": "hv"})
+        parts.append(page.plot([steps], _through_time(_unit(found, name)), 200, name))
     page.write_page(path, "Identified model", parts, headline(found))
 
 
@@ -120,6 +121,7 @@ def _path_rows(found: Identified) -> Rows:
         lags = [_mode(pole) for pole in sorted(response.poles, key=abs) if pole.imag >= 0]
         for index, name in enumerate(found.recording.inputs):
             gain = f"{response.gain[index]:.4g} ± {2 * response.gain_error[index]:.2g}"
+            gain = f"{gain} {per(_unit(found, output.name), _unit(found, name))}".strip()
             shown = [gain + _PER[response.integrators], f"{response.delays_s[index]:.3g} s"]
             cells = [*shown, ", ".join(lags)] if index in response.acting else ["0", "-", "-"]
             rows.append([output.name, name, *cells])
@@ -147,9 +149,9 @@ def _fit_rows(found: Identified) -> Rows:
         [
             o.name,
             str(o.response.order),
-            "-" if found.joint else f"{o.fit_rms:.3g}",
-            f"{o.prediction_rms:.3g}",
-            f"{variance**0.5:.3g}",
+            "-" if found.joint else amount(o.fit_rms, _unit(found, o.name)),
+            amount(o.prediction_rms, _unit(found, o.name)),
+            amount(variance**0.5, _unit(found, o.name)),
             judged(o.checks.white, o.checks.with_itself),
             judged(o.checks.independent, o.checks.with_inputs[:, LAGS + 1 :]),
         ]
@@ -163,14 +165,15 @@ def _by_order(output: Output) -> str:
 
 def _output_plots(found: Identified, output: Output, y: Array) -> Iterator[page.Html]:
     time_s, checks = output.rows * found.grid.period_s, output.checks
+    unit = _unit(found, output.name)
     yield page.heading(output.name)
     traces = [
         _trace("recorded", time_s, y, line={"color": page.COLOURS[-1], "width": 1}),
         _trace(f"{_kind(found)} fit", time_s, output.fitted, line={"color": page.COLOURS[0]}),
     ]
-    yield page.plot(traces, _axes("time (s)", output.name))
+    yield page.plot(traces, _through_time(unit))
     error = _trace("error", time_s, y - output.fitted, line={"width": 1})
-    yield page.plot([error], _axes("time (s)", f"{_kind(found)} error"), 200)
+    yield page.plot([error], _through_time(unit), 200, f"{_kind(found)} error")
     yield page.paragraph(
         "Correlation of the one-step errors with themselves and with the inputs' moves. Chance "
         "leaves the shaded band once in a hundred; at negative lags, feedback does. "
@@ -196,6 +199,14 @@ def _output_plots(found: Identified, output: Output, y: Array) -> Iterator[page.
     }
     shade = {"fillcolor": page.COLOURS[-1], "opacity": 0.15, "line": {"width": 0}}
     yield page.plot(bars, _axes("lag (periods)", "correlation") | {"shapes": [band | shade]}, 220)
+
+
+def _unit(found: Identified, name: str) -> str:
+    return unit_of(found.recording.rig, name) if found.recording.rig else ""
+
+
+def _through_time(unit: str) -> dict[str, Any]:
+    return {"xaxis": page.SECONDS, "yaxis": page.in_unit(unit), "showlegend": True}
 
 
 def _axes(across: str, up: str) -> dict[str, Any]:

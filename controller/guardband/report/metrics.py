@@ -1,14 +1,16 @@
 """A running daemon as Prometheus metrics. Users' names appear only as label values."""
 
+import math
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from guardband.replay.live import Live
-from guardband.replay.summary import Summary
-from guardband.runlog.records import AUTO, Step
+from guardband.replay.summary import BACKOFF_CAUSES, Summary
+from guardband.runlog.records import Step
 from guardband.wire.orders import State
 
 
@@ -28,6 +30,10 @@ class LiveMetrics(Collector):
         if live.step:
             yield _one("last_step_age_seconds", "Time since the last step.", live.step_age_s)
             yield from _of_step(live.step, summary)
+            limits = summary.header.limit_names
+            depths = map(live.excursion, range(len(limits)))
+            yield _each("excursion", "Deepest crossing in a minute.", "limit", limits, depths)
+            yield from _of_learning(summary)
 
 
 def _of_state(state: State) -> Iterator[Metric]:
@@ -44,22 +50,40 @@ def _of_state(state: State) -> Iterator[Metric]:
 
 def _of_summary(summary: Summary) -> Iterator[Metric]:
     flags, limits = summary.flags, summary.limits
-    yield _one("judged_steps_total", "Steps seen that the law drove.", summary.modes[AUTO])
+    yield _one("judged_steps_total", "Steps seen that the law drove.", summary.driven)
     yield _one("infeasible_steps_total", "Steps seen that gave way.", flags["infeasible"])
     yield _one("sensor_fault_steps_total", "Steps seen with a bad reading.", flags["fault"])
     yield _each("risk", "The stated risk.", "limit", limits.names, limits.latest_risk.tolist())
+    noise = limits.noise.tolist()
+    yield _each("noise_deviation", "The spread that noise gives.", "limit", limits.names, noise)
     crossed = [result.violations for result in limits.results()]
     yield _each("violations_total", "Crossings seen under the law.", "limit", limits.names, crossed)
 
 
 def _of_step(step: Step, summary: Summary) -> Iterator[Metric]:
     limits, scenario = summary.header.limit_names, summary.scenario
-    yield _each("margin", "Distance inside the limit.", "limit", limits, step.margins)
-    yield _each("backoff", "Distance that the mean keeps.", "limit", limits, step.backoff)
+    margins, backoff = summary.latest("margins"), summary.latest("backoff")
+    yield _each("margin", "Distance inside the limit.", "limit", limits, margins.tolist())
+    yield _each("backoff", "Distance that the mean keeps.", "limit", limits, backoff.tolist())
     yield _each("measurement", "The last reading.", "signal", scenario.outputs, step.y)
     yield _each("input", "The input applied.", "signal", scenario.model.inputs, step.applied)
     yield _one("compute_seconds", "From sample in to command out.", step.compute_s)
     yield _one("late_seconds", "How late the last sample was taken.", step.late_s)
+
+
+def _of_learning(summary: Summary) -> Iterator[Metric]:
+    for field in BACKOFF_CAUSES:
+        parts = summary.latest(field).tolist()
+        yield _each(field, "A part of the back-off.", "limit", summary.header.limit_names, parts)
+    every = summary.parameters
+    terms = [each for each in every if each.kind == "factor"]
+    for name, text, chosen, field in (
+        ("parameter", "What has been learned.", every, "value"),
+        ("parameter_deviation", "Its standard deviation.", every, "deviation"),
+        ("parameter_drift", "The share by which a term is surely off.", terms, "drift"),
+    ):
+        names, values = [each.name for each in chosen], map(attrgetter(field), chosen)
+        yield _each(name, text, "parameter", names, values)
 
 
 def _family(name: str, text: str, labels: list[str]) -> CounterMetricFamily | GaugeMetricFamily:
@@ -78,6 +102,6 @@ def _each(
 ) -> Metric:
     family = _family(name, text, [label])
     for item, value in zip(names, values or (), strict=False):
-        if value is not None and value == value:
+        if value is not None and math.isfinite(value):
             family.add_metric([item], value)
     return family

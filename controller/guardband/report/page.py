@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any, NewType
+from typing import Any, NamedTuple, NewType
 
 import msgspec
 
@@ -15,6 +15,10 @@ Json = Mapping[str, Any]
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6b7280"]
+# A time axis, written as tables and the options --from and --to write time.
+SECONDS = {"ticksuffix": " s", "tickformat": "~f", "hoverformat": ".3~f"}
+# A table with more columns does not fit a phone.
+_NARROW_COLUMNS = 3
 
 _TEMPLATE = """<!doctype html>
 <html lang="en">
@@ -33,6 +37,7 @@ script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src dat
 <main>
 {body}
 </main>
+<aside class="way-back" hidden><span>Zoomed in.</span><button>Show all</button></aside>
 <script>{plotly}</script>
 <script>const COLOURS = {colours};
 {script}</script>
@@ -41,9 +46,23 @@ script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src dat
 """
 
 
+class Card(NamedTuple):
+    """`tone` is "", "unknown" or a verdict's kind."""
+
+    name: str
+    value: str
+    notes: Sequence[str]
+    tone: str
+
+
 def label(name: str) -> str:
     """A user's name for use inside a plot, where plotly would read tags, entities and %{...}."""
     return html.escape(name, quote=False).replace("%", "&#37;").replace("$", "&#36;")
+
+
+def in_unit(unit: str) -> dict[str, Any]:
+    """For an axis whose ticks and hover labels are to carry this unit."""
+    return {"ticksuffix": label(f" {unit}")} if unit else {}
 
 
 def heading(text: str) -> Html:
@@ -64,12 +83,17 @@ def verdict(kind: str, headline: str, detail: str = "") -> Html:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:
-    def line(tag: str, cells: Sequence[object]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(str(c))}</{tag}>" for c in cells) + "</tr>"
+    columns = [html.escape(name) for name in header]
 
-    body = "\n".join(line("td", row) for row in rows)
+    def line(cells: Sequence[object]) -> str:
+        pairs = zip(columns, (html.escape(str(cell)) for cell in cells), strict=True)
+        return "".join(f'<td data-column="{column}">{cell}</td>' for column, cell in pairs)
+
+    head = "".join(f"<th>{column}</th>" for column in columns)
+    body = "\n".join(f"<tr>{line(row)}</tr>" for row in rows)
+    style = "table wide" if len(header) > _NARROW_COLUMNS else "table"
     return Html(
-        f'<div class="table"><table><thead>{line("th", header)}</thead>'
+        f'<div class="{style}"><table><thead><tr>{head}</tr></thead>'
         f"<tbody>{body}</tbody></table></div>"
     )
 
@@ -80,15 +104,35 @@ def tiles(figures: Iterable[tuple[str, str]]) -> Html:
     return Html(f'<div class="tiles">{"".join(items)}</div>')
 
 
+def cards(items: Iterable[Card]) -> Html:
+    def card(item: Card) -> str:
+        name, value, tone = map(html.escape, (item.name, item.value, item.tone))
+        notes = "".join(f"<span>{html.escape(note)}</span>" for note in item.notes)
+        return f'<div class="card {tone}"><span>{name}</span><b>{value}</b>{notes}</div>'
+
+    return Html(f'<div class="cards">{"".join(map(card, items))}</div>')
+
+
 def group(parts: Iterable[Html], style: str = "") -> Html:
     """With the style "grid", parts stand two abreast where there is room."""
     return Html(f'<div class="group {html.escape(style)}">{"".join(parts)}</div>')
 
 
-def plot(traces: Sequence[Json], layout: Json | None = None, height: int = 320) -> Html:
-    """A zoomable plot from plotly.js traces and layout. Put users' names through `label`."""
+def section(title: str, note: str, plots: Sequence[Html], *first: Html) -> list[Html]:
+    """Plots under a heading, after any other parts. Nothing if there is no plot."""
+    return [heading(title), paragraph(note, "note"), *first, group(plots, "grid")] if plots else []
+
+
+def plot(
+    traces: Sequence[Json], layout: Json | None = None, height: int = 320, title: str = ""
+) -> Html:
+    """A zoomable plot. In plotly.js's traces and layout, put users' names through `label`."""
     figure = {"data": traces, "layout": {**(layout or {}), "height": height}}
-    return Html(f'<div class="plot" style="height:{height + 2}px">{data_block(figure)}</div>')
+    # The title is not plotly's, which would not wrap and would run into the legend.
+    return Html(
+        f'<figure class="figure"><figcaption>{html.escape(title)}</figcaption>'
+        f'<div class="plot" style="height:{height}px">{data_block(figure)}</div></figure>'
+    )
 
 
 def data_block(data: object) -> Html:

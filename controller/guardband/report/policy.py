@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from guardband.report.page import (
     COLOURS,
     Html,
     heading,
+    in_unit,
     label,
     paragraph,
     plot,
@@ -21,6 +22,7 @@ from guardband.report.page import (
     verdict,
     write_page,
 )
+from guardband.report.words import amount
 
 HEADLINES = {
     "optimal": "this policy meets every constraint, and no other that does earns more",
@@ -112,7 +114,7 @@ def write_policy_page(path: Path, learned: Learned, costs: list[Array]) -> None:
     rows = [
         (
             each.name,
-            f"{each.budget:g}",
+            amount(each.budget, _units(policy).budget, 6),
             f"{1 - each.risk:g}",
             _between(Bracket(each.lower, each.upper)),
         )
@@ -131,7 +133,7 @@ def write_policy_page(path: Path, learned: Learned, costs: list[Array]) -> None:
         parts += [
             heading(f"Discounted {account.name} against its budget"),
             paragraph(f"{share:.2%} of {len(totals):,} simulated runs stay within the budget."),
-            _cost_plot(account, totals),
+            _cost_plot(account, totals, _units(policy).budget),
         ]
     write_page(path, f"Policy: {learned.name}", parts, f"discount {policy.discount:g}")
 
@@ -143,12 +145,25 @@ def _centres(policy: Policy) -> Array:
     return np.asarray((outer[1:] + outer[:-1]) / 2)[: len(policy.policy)]
 
 
-def _axis(title: str, **more: Any) -> dict[str, Any]:
-    return {"title": {"text": label(title)}, **more}
+class _Units(NamedTuple):
+    reading: str = ""
+    command: str = ""
+    budget: str = ""
+
+
+def _units(policy: Policy) -> _Units:
+    """A room's parameters fix them. A recording may be in any."""
+    if not (policy.thermostat and policy.thermostat.get("room")):
+        return _Units()
+    return _Units("°C", "kW" if policy.thermostat.get("kw_per_unit", 1) == 1 else "", "°C·h")
+
+
+def _axis(title: str, unit: str = "", **more: Any) -> dict[str, Any]:
+    return {"title": {"text": label(title)}, **in_unit(unit), **more}
 
 
 def _state_axis(policy: Policy) -> dict[str, Any]:
-    return _axis("temperature (comfort band shaded)" if policy.thermostat else "state")
+    return _axis("temperature" if policy.thermostat else "state", _units(policy).reading)
 
 
 def _policy_plot(policy: Policy) -> Html:
@@ -166,8 +181,10 @@ def _policy_plot(policy: Policy) -> Html:
         for each in policy.constraints
         if each.band
     ]
-    yaxis = _axis("command" if policy.thermostat else "action", tickvals=policy.signals.commands)
-    return plot([trace], {"xaxis": _state_axis(policy), "yaxis": yaxis, "shapes": bands})
+    name = "command" if policy.thermostat else "action"
+    yaxis = _axis(name, _units(policy).command, tickvals=policy.signals.commands)
+    layout = {"xaxis": _state_axis(policy), "yaxis": yaxis, "shapes": bands}
+    return plot([trace], layout, title="The comfort band is shaded" if bands else "")
 
 
 def _table_plot(policy: Policy) -> Html:
@@ -178,11 +195,14 @@ def _table_plot(policy: Policy) -> Html:
     shown = actions[:, np.searchsorted(points, budgets, side="right") - 1]
     commands = np.ascontiguousarray(np.array(policy.signals.commands)[shown].T)
     trace = {"type": "heatmap", "x": _centres(policy), "y": budgets, "z": commands}
-    layout = {"xaxis": _state_axis(policy), "yaxis": _axis("budget left"), "hovermode": "closest"}
-    return plot([trace | {"colorscale": "Cividis"}], layout)
+    units = _units(policy)
+    layout = {"xaxis": _state_axis(policy), "yaxis": _axis("budget left", units.budget)}
+    hover = f"%{{x}}, %{{y}}: %{{z}} {units.command}<extra></extra>"
+    style = {"colorscale": "Cividis", "colorbar": in_unit(units.command), "hovertemplate": hover}
+    return plot([trace | style], layout)
 
 
-def _cost_plot(account: Account, totals: Array) -> Html:
+def _cost_plot(account: Account, totals: Array, unit: str) -> Html:
     shares = np.linspace(0, 0.999, 500)
     trace = {"x": np.quantile(totals, shares), "y": shares, "mode": "lines", "name": "simulated"}
     budget, wanted = account.budget, 1 - account.risk
@@ -198,7 +218,7 @@ def _cost_plot(account: Account, totals: Array) -> Html:
             "line": _MARK,
         },
     ]
-    xaxis = _axis("discounted cost (dashed: the budget, and the probability wanted)")
-    return plot(
-        [trace], {"xaxis": xaxis, "yaxis": _axis("share of runs at or below"), "shapes": marks}
-    )
+    xaxis = _axis("discounted cost", unit)
+    yaxis = _axis("share of runs at or below", tickformat="~%")
+    title = "Dashed: the budget, and the probability wanted"
+    return plot([trace], {"xaxis": xaxis, "yaxis": yaxis, "shapes": marks}, title=title)

@@ -15,7 +15,7 @@ _FIELDS = {
     "branch": "the branch",
     "fault": "the fault flag",
 }
-_SHOWS = {
+SHOWS = {
     "decisions": "What-if on the logged readings: the other tuning's commands act on nothing. "
     "Add --resimulate to see what the plant would have done.",
     "resimulation": "Re-simulation in closed loop: the logged scenario's model, under the "
@@ -26,7 +26,7 @@ _SHOWS = {
 def replay_lines(result: Replay, shows: str) -> list[str]:
     steps = count(result.steps, "step") + f" in {result.files:,} files" * (result.files > 1)
     what = "decision" if shows == "replay" else "command"
-    lines = [_SHOWS[shows]] if shows in _SHOWS else []
+    lines = [SHOWS[shows]] if shows in SHOWS else []
     if not result.compared:
         lines.append(f"{steps} read, but the decisions cannot be compared.")
     elif result.first:

@@ -1,4 +1,4 @@
-"""The report of a run, which is also the body of the live page."""
+"""The report of a run, whose parts are also the body of the live page."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -7,11 +7,15 @@ import numpy as np
 
 from guardband.replay.summary import Summary
 from guardband.report import run_words
+from guardband.report.alarms import alarms
+from guardband.report.learning import backoffs, learned
+from guardband.report.lines import Lines
 from guardband.report.page import (
     Html,
     group,
     heading,
     paragraph,
+    section,
     table,
     tiles,
     verdict,
@@ -20,62 +24,69 @@ from guardband.report.page import (
 from guardband.report.run_plots import RunPlots
 from guardband.report.words import moment, span
 
+ZOOM_HINT = "Drag sideways on a plot to zoom them all."
+
 
 def write_report(summary: Summary, path: str | Path) -> None:
+    title = summary.scenario.name + ": an excerpt" * bool(summary.omitted)
+    write_page(path, title, report_parts(summary), subtitle(summary))
+
+
+def subtitle(summary: Summary) -> str:
     header, scenario = summary.header, summary.scenario
     started = datetime.fromtimestamp(header.started_ns / 1e9, UTC)
-    subtitle = (
+    return (
         f"Started {started:%Y-%m-%d %H:%M:%S} UTC · {scenario.rate_hz:.4g} Hz · "
         f"{scenario.control.law} law · guardband {header.version}"
     )
-    write_page(path, scenario.name, report_parts(summary), subtitle)
+
+
+def report_parts(summary: Summary) -> list[Html]:
+    return [*statistics(summary), plots(summary), event_list(summary)]
 
 
 @np.errstate(all="ignore")
-def report_parts(summary: Summary) -> list[Html]:
+def statistics(summary: Summary) -> list[Html]:
     results = summary.limits.results()
+    banners = [("violated", alarm, "") for alarm in alarms(summary)]
+    first, *others = [*banners, run_words.conclusion(summary, results)]
     parts = [
-        verdict(*run_words.conclusion(summary, results)),
+        group([verdict(*first), *(verdict(f"{kind} minor", *words) for kind, *words in others)]),
         group(paragraph(warning, "warning") for warning in run_words.warnings(summary)),
         tiles(run_words.key_figures(summary)),
     ]
-    if summary.steps:
-        if results:
-            parts.append(table(*run_words.limit_table(summary, results)))
-            parts.append(paragraph(run_words.method(summary), "note"))
-        parts += _plots(summary)
-    return parts + _events(summary)
+    if summary.steps and results:
+        parts.append(table(*run_words.limit_table(summary, results)))
+        parts.append(paragraph(run_words.method(summary) if results[0].judged else "", "note"))
+    return parts
 
 
-def _plots(summary: Summary) -> list[Html]:
-    plots = RunPlots(summary)
-    hint = "Drag to zoom every plot; double-click to go back."
+@np.errstate(all="ignore")
+def plots(summary: Summary) -> Html:
+    if not summary.steps:
+        return group([], "plots")
+    lines = Lines(summary)
+    drawn, hint = RunPlots(summary, lines), ZOOM_HINT
     if summary.stride > 1:
         hint += (
             f" Each point spans the least and greatest of {summary.stride:,} steps, so no "
-            "crossing is hidden. The options --from and --to report a stretch in full."
+            "crossing is hidden. To see a stretch in full, use report --from and --to."
         )
-    psi = "ψ is the planned margin, less the back-off. " * (
-        summary.scenario.control.law != "policy"
-    )
-    sections = (
-        ("Limits", "The band is the back-off that the law keeps from a limit. ", plots.limits()),
-        (
-            "Margins",
-            f"Seen close up; below zero is outside. {psi}",
-            plots.margins(),
-        ),
-        ("States", "", plots.states()),
-        ("Inputs", "", plots.inputs()),
-        ("Branch and events", "", [plots.timeline()]),
-        ("Timing", _timing(summary), [plots.timing()]),
-    )
-    parts = []
-    for title, note, figures in sections:
-        if figures:
-            parts += [heading(title), paragraph(note + hint, "note"), group(figures, "grid")]
-            hint = ""
-    return parts
+    margins = ("Margins", "Below zero is outside. ψ is the planned margin, less the back-off.")
+    if summary.scenario.control.law == "policy":
+        margins = ("Budget", "Below zero it is overspent. Each window begins with a whole one.")
+    parts = [
+        paragraph(hint, "note"),
+        *section("Limits", "The band is the back-off that the law keeps.", drawn.limits()),
+        *section(*margins, drawn.margins()),
+        *section("States", "", drawn.states()),
+        *section("Inputs", "", drawn.inputs()),
+        *backoffs(summary, lines),
+        *learned(summary, lines),
+        *section("Branch and events", "", [drawn.timeline()]),
+        *section("Timing", _timing(summary), drawn.timing()),
+    ]
+    return group(parts, "plots")
 
 
 def _timing(summary: Summary) -> str:
@@ -87,11 +98,11 @@ def _timing(summary: Summary) -> str:
     )
 
 
-def _events(summary: Summary) -> list[Html]:
-    events, total = summary.events, summary.event_counts.total()
+def event_list(summary: Summary, newest_first: bool = False) -> Html:
+    events, total = summary.events[:: -1 if newest_first else 1], summary.event_counts.total()
     rows = ([moment(event.time_s), event.kind, event.text[:300]] for event in events)
     note = "" if events else "None."
     if total > len(events):
         note = f"The first and last of each kind, of {total:,}; `export --events` gives all."
     listed = [table(["Time", "Kind", "What happened"], rows)] * bool(events)
-    return [heading("Events"), paragraph(note, "note"), group(listed)]
+    return group([heading("Events"), paragraph(note, "note"), *listed], "events")

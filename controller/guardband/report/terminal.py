@@ -5,12 +5,15 @@ from rich.text import Text
 
 from guardband.replay.summary import Summary
 from guardband.report import run_words
+from guardband.report.alarms import alarms
 from guardband.report.terminal_tables import VERDICT_STYLES, print_plain_table
 
 
 def print_summary(summary: Summary, console: Console) -> None:
     results = summary.limits.results()
     verdict, headline, grounds = run_words.conclusion(summary, results)
+    for alarm in alarms(summary):
+        console.print(Text(alarm, VERDICT_STYLES["violated"]))
     console.print(Text(headline, VERDICT_STYLES[verdict]))
     if results and summary.steps:
         print_limits(summary, console)

@@ -27,9 +27,12 @@ from guardband.report.verify_text import (
     sweep_rows,
 )
 from guardband.scenario import Scenario
+from guardband.scenario.arrays import signal_row
 from guardband.scenario.limits import scenario_limits
-from guardband.verify.result import Result
+from guardband.scenario.units import unit_of, unit_of_limit
+from guardband.verify.result import Curves, Result
 from guardband.verify.sweep import Sweep
+from guardband_sim import build_plant
 
 # A browser slows down beyond this; the table still has every limit.
 _MOST_PLOTTED = 16
@@ -58,15 +61,30 @@ def _limit_plots(scenario: Scenario, result: Result) -> list[Html]:
         if column < len(limits.names):
             title = f"Mean and bands of the first {curves.trace.runs:,} runs"
             drawn = (curves, column, period_s, stated[:, column])
-            parts.append(band_plot(title, *drawn))
+            unit = unit_of_limit(scenario, limits.names[column])
+            parts.append(band_plot(title, *drawn, unit=unit))
             # Beside a long approach, the bands are too thin to see.
             if curves.rates[result.steps // 2 :, column].any():
                 settled = slice(len(stated) // 2, None)
-                parts.append(band_plot("The second half", *drawn, height=240, part=settled))
+                parts.append(
+                    band_plot("The second half", *drawn, height=240, part=settled, unit=unit)
+                )
         parts.append(rate_plot(f"Violations in all {result.runs:,} runs", curves, column, period_s))
-    parts.append(heading("States"))
-    for signal, name in enumerate(scenario.model.states[:_MOST_PLOTTED], len(limits.names)):
-        parts.append(band_plot(name, curves, signal, period_s, None, height=240))
+    return parts + _state_plots(scenario, curves, len(limits.names))
+
+
+def _state_plots(scenario: Scenario, curves: Curves, first_signal: int) -> list[Html]:
+    """A fitted model has states that a physical plant has not, and so gives no value of."""
+    parts, absent, wiring = [heading("States")], [], build_plant(scenario).wiring
+    for signal, name in enumerate(scenario.model.states[:_MOST_PLOTTED], first_signal):
+        if wiring.determines(signal_row(scenario, {name: 1})):
+            drawn = (name, curves, signal, scenario.period_s, None)
+            parts.append(band_plot(*drawn, height=240, unit=unit_of(scenario, name)))
+        else:
+            absent.append(name)
+    if absent:
+        note = f"Not drawn, as the simulated plant has no such state: {', '.join(absent)}."
+        parts.append(paragraph(note, "note"))
     return parts
 
 
@@ -87,13 +105,13 @@ def write_sweep_page(path: Path, name: str, sweep: Sweep, found: Verdict) -> Non
     names = list(dict.fromkeys(limit.name for _, result in sweep for limit in result.limits))
     for limit in names[:_MOST_PLOTTED]:
         traces = [t for suffix, each in lines.items() for t in _rate_lines(limit, suffix, each)]
-        parts.append(plot(traces, axes(limit, key, "share of runs", type=scale)))
+        parts.append(plot(traces, axes(key, "share of runs", type=scale), title=limit))
     cost_lines = [
         line(f"cost{suffix}", [x for x, _ in each], [r.cost and r.cost.mean for _, r in each], {})
         | {"mode": "lines+markers"}
         for suffix, each in lines.items()
     ]
-    parts.append(plot(cost_lines, axes("Mean cost of a step", key, type=scale)))
+    parts.append(plot(cost_lines, axes(key, type=scale), title="Mean cost of a step"))
     write_page(path, f"Sweep of {name}", parts, f"{len(sweep)} checks, seed {first.seed}")
 
 

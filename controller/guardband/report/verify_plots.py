@@ -7,7 +7,7 @@ import numpy as np
 
 from guardband.confidence import Rate
 from guardband.model import Array
-from guardband.report.page import COLOURS, Html, label, plot
+from guardband.report.page import COLOURS, SECONDS, Html, in_unit, label, plot
 from guardband.verify.result import Curves
 from guardband.verify.tally import MAX_TRACE_POINTS
 
@@ -16,11 +16,10 @@ LIMIT_LINE = {"color": "#d62728", "dash": "dot", "width": 2, "shape": "hv"}
 _BANDS = {95: (0, 3, "rgba(0,114,178,0.12)"), 75: (1, 2, "rgba(0,114,178,0.25)")}
 
 
-def axes(title: str, x: str, y: str = "", **x_axis: Any) -> dict[str, Any]:
+def axes(x: str, y: str = "", **x_axis: Any) -> dict[str, Any]:
     """A layout. With a `y` title, that axis is a share and starts at zero."""
     share = {"title": {"text": y}, "tickformat": "~%", "rangemode": "tozero"}
     return {
-        "title": {"text": label(title)},
         "xaxis": {"title": {"text": label(x)}, **x_axis},
         "yaxis": share if y else {},
     }
@@ -39,6 +38,7 @@ def band_plot(
     bands: Sequence[int] = (95, 75),
     height: int = 320,
     part: slice = slice(None),
+    unit: str = "",
 ) -> Html:
     """A signal's mean, the bands that hold most of the runs, and its limit."""
     trace, traces = curves.trace, []
@@ -54,7 +54,7 @@ def band_plot(
     traces.append(line("mean", time_s, trace.mean[part, signal], {"color": COLOURS[0], "width": 2}))
     if limit is not None:
         traces.append(line("limit", time_s, limit[part], LIMIT_LINE))
-    return plot(traces, axes(title, "time (s)"), height)
+    return plot(traces, axes("time", **SECONDS) | {"yaxis": in_unit(unit)}, height, title)
 
 
 def rate_plot(title: str, curves: Curves, column: int, period_s: float) -> Html:
@@ -67,7 +67,7 @@ def rate_plot(title: str, curves: Curves, column: int, period_s: float) -> Html:
         line("in violation", time_s, rates[steps], {"color": COLOURS[0], "width": 1.5}),
         line("risk", time_s, risks[steps], LIMIT_LINE),
     ]
-    return plot(traces, axes(title, "time (s)", "share of runs"), 240)
+    return plot(traces, axes("time", "share of runs", **SECONDS), 240, title)
 
 
 def with_bounds(name: str, x: Sequence[Any], rates: Sequence[Rate]) -> dict[str, Any]:

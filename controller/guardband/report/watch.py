@@ -12,10 +12,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from guardband.errors import InputError
 from guardband.link.telemetry import Subscriber
 from guardband.replay.live import Live
+from guardband.report.live_page import live_parts
 from guardband.report.metrics import LiveMetrics
-from guardband.report.page import Html, group, paragraph, render_page, tiles, verdict
-from guardband.report.run import report_parts
-from guardband.report.words import count
+from guardband.report.page import Html, render_page
 
 HOST = "127.0.0.1"
 _HTML = "text/html; charset=utf-8"
@@ -44,20 +43,21 @@ class Viewer(ThreadingHTTPServer):
         try:
             while not stop.is_set():
                 if data := subscriber.receive(0.2):
-                    with self._lock:
-                        self._live.hear(data)
+                    self.hear(data)
                 tend()
         finally:
             self.shutdown()
 
+    def hear(self, data: bytes) -> None:
+        with self._lock:
+            self._live.hear(data)
+
     def _page(self) -> bytes:
-        subtitle = "Read-only. Totals count from when watching began."
-        return render_page("Live", self._parts(), subtitle, ["live.js"]).encode()
+        return render_page("Live", self._parts(), scripts=["live.js"]).encode()
 
     def _parts(self) -> list[Html]:
         with self._lock:
-            summary = self._live.summary()
-            return [_status(self._live), *(report_parts(summary) if summary else ())]
+            return live_parts(self._live)
 
     def _metrics(self) -> bytes:
         with self._lock:
@@ -92,27 +92,3 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         """A line for each poll would bury the terminal."""
-
-
-def _status(live: Live) -> Html:
-    """The daemon as it is now, ahead of the totals."""
-    notes = [f"A message could not be read: {live.trouble}"] * bool(live.trouble)
-    parts = []
-    if not live.pulse:
-        parts.append(verdict("undecided", "Waiting for a daemon", "Start one with guardband run."))
-    elif not live.up:
-        parts.append(verdict("violated", "The daemon is silent", "Below is the last it said."))
-    else:
-        state = live.pulse.state
-        if state.fault is not None:
-            parts.append(verdict("violated", "Fault", state.fault))
-        if state.log_error:
-            notes.append(f"The log is not being written: {state.log_error}.")
-        if state.dropped:
-            notes.append(f"The log has dropped {count(state.dropped, 'record')}.")
-        now = [("daemon", state.name), ("mode", state.mode)]
-        now.append(("plant", "connected" if state.connected else "not connected"))
-        margins = ((name, value) for name, value in state.margins.items() if value is not None)
-        now += [(f"margin to {name}", f"{value:.3g}") for name, value in margins][:12]
-        parts.append(tiles(now))
-    return group([*parts, *(paragraph(note, "warning") for note in notes)])

@@ -1,16 +1,20 @@
-// The server sends the page's body again and again. Plots are updated in place, to keep the zoom.
+// The server sends the page's body again and again, and it is updated in place.
 const main = document.querySelector("main");
+let dragging = false;
 
 function shape(element) {
   return element.classList[0] ?? element.tagName;
 }
 
 function update(old, fresh) {
+  // Zoomed plots hold still, or their data would slide out of view. All else goes on.
+  if (old.matches(".plots") && (zoom || dragging)) return;
   if (old.matches(".plot")) {
     old.style.height = fresh.style.height;
-    if (waiting.has(old)) waiting.set(old, dataOf(fresh));
-    else draw(old, dataOf(fresh));
-  } else if (old.matches("main, .group, .table")) {
+    old.figure = figureOf(fresh);
+    if (old.layout) draw(old);
+  } else if (old.matches("main, .group, .table, .figure")) {
+    old.className = fresh.className;
     updateChildren(old, fresh);
   } else if (!old.isEqualNode(fresh)) {
     old.replaceWith(fresh);
@@ -24,7 +28,6 @@ function updateChildren(old, fresh) {
   }
   for (const element of old.querySelectorAll(".plot")) {
     Plotly.purge(element);
-    waiting.delete(element);
     scrolled.unobserve(element);
   }
   old.replaceChildren(...after);
@@ -39,10 +42,20 @@ async function refresh() {
     fresh.innerHTML = await response.text();
     update(main, fresh);
     document.body.classList.remove("stale");
+    document.title = main.querySelector(".verdict strong").textContent;
   } catch {
     document.body.classList.add("stale");
+    document.title = "Out of date";
   }
-  setTimeout(refresh, 1000);
 }
 
-setTimeout(refresh, 500);
+async function keepRefreshing() {
+  await refresh();
+  setTimeout(keepRefreshing, 1000);
+}
+
+main.addEventListener("pointerdown", (event) => (dragging = !!event.target.closest(".plot")));
+for (const end of ["pointerup", "pointercancel", "blur"]) addEventListener(end, () => (dragging = false));
+wayBack.querySelector("span").textContent = "The plots are paused.";
+wayBack.querySelector("button").textContent = "Back to live";
+setTimeout(keepRefreshing, 500);

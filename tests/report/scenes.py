@@ -1,0 +1,84 @@
+"""A lock-step loop that tells a viewer what a daemon would, on a clock that the test moves."""
+
+import threading
+from contextlib import contextmanager
+from importlib import resources
+
+import msgspec
+from prometheus_client.parser import text_string_to_metric_families
+
+from guardband.replay.live import Live
+from guardband.report.watch import Viewer
+from guardband.runlog.records import encode
+from guardband.scenario import load_scenario, scenario_from_dict, scenario_to_dict
+from guardband.wire.messages import VERSION
+from guardband.wire.orders import Pulse, State
+from tests.runlog.making import Run
+
+EXAMPLES = resources.files("guardband.examples")
+
+
+def heater(start=21.0, **tables):
+    """The example at 1 Hz, so that minutes take few steps."""
+    data = scenario_to_dict(load_scenario(EXAMPLES / "heater.toml")) | {"rate_hz": 1}
+    data["model"]["noise_covariance"] = [1e-3, 1e-5]
+    data["initial"]["mean"], data["simulation"] = [start, start], {}
+    return scenario_from_dict(data | tables)
+
+
+def state(**fields):
+    blank = {int: 0, bool: False, str: ""}
+    values = {field.name: blank.get(field.type) for field in msgspec.structs.fields(State)}
+    values |= {name: {} for name in ("outputs", "inputs", "margins", "setpoint", "limits")}
+    return State(**values | fields)
+
+
+def samples(text):
+    families = text_string_to_metric_families(text)
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+@contextmanager
+def served(window_s=900):
+    """Gives a viewer, and its clock."""
+    with Viewer(Live(window_s, clock := Clock()), 0) as viewer:
+        threading.Thread(target=viewer.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield viewer, clock
+        finally:
+            viewer.shutdown()
+
+
+class Scene(Run):
+    """`state` holds the fields of the next pulse."""
+
+    def __init__(self, path, scenario, hear, clock, **options):
+        super().__init__(path, scenario, **options)
+        self.hear, self.clock, self._period_s = hear, clock, scenario.period_s
+        self.state = {"name": scenario.name, "connected": True, "mode": "auto", "steps": 0}
+        self.pulse()
+
+    def pulse(self, after_s=0.0):
+        header, scenario = self.log.header, scenario_to_dict(self.controller.scenario)
+        told = (state(**self.state), header.limit_names, scenario, self.log.now() + after_s)
+        self.hear(encode(Pulse(VERSION, header.run, *told, "run", header.parameter_names)))
+
+    def steps(self, count, *, missed=0, mode="auto", **options):
+        for _ in range(count):
+            self.clock.now += self._period_s
+            super().steps(1, missed=missed, mode=mode, **options)
+            self.hear(encode(self.step))
+        self.state |= {"connected": True, "mode": mode, "steps": self.state["steps"] + count}
+        self.pulse()
+
+    def trip(self, why):
+        self.state["fault"] = why
+        self.hear(encode(self.log.event("fault", f"the plant side tripped: {why}")))
+        self.steps(3, mode="fault", manual=[0.0])
