@@ -25,7 +25,7 @@ class Excursions:
     """
 
     def __init__(self, scenario: Scenario, limits: Limits) -> None:
-        self._spread, self._groups = _stated_spread(scenario), limits.groups
+        self.spread, self._groups = _stated_spread(scenario), limits.groups
         rows = len(limits.names)
         self._deepest, self._gross = np.zeros(rows), np.zeros(rows, bool)
         # The margin that is excused, which is NaN until a step has shown it; and the last limits.
@@ -36,12 +36,12 @@ class Excursions:
         stage = limits.stage(ticks)
         breaks = np.flatnonzero((np.diff(stage) != 0) | np.diff(driven)) + 1
         for steps in np.split(np.arange(len(ticks)), breaks):
-            h, g = limits.h[stage[steps[0]]], limits.g[stage[steps[0]]]
+            h, g = limits.held[stage[steps[0]]], limits.g[stage[steps[0]]]
             stated = np.column_stack([h, g])
             self._floor[(stated != self._last).any(axis=1) | ~driven[steps[0]]] = np.nan
             self._last = stated
-            if driven[steps[0]] and self._spread:
-                self._judge(margins[steps], self._spread.sigma(h))
+            if driven[steps[0]] and self.spread:
+                self._judge(margins[steps], self.spread.sigma(h))
 
     def _judge(self, margins: Array, sigma: Array) -> None:
         first = np.take_along_axis(margins, np.isfinite(margins).argmax(axis=0)[None], 0)[0]
