@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from guardband.control.ahead import plan_ahead
 from guardband.control.decision import Branch, Decision, Event, EventKind
 from guardband.control.events import Reporter
 from guardband.control.observation import Observation
@@ -31,6 +32,7 @@ from guardband.scenario.from_arrays import scenario_from_arrays, scenario_from_s
 from guardband.scenario.sources import checked_points
 from guardband.scenario.table import convert, unknown
 from guardband.tables.profiles import with_files_read
+from guardband.wire.ahead import Ahead
 
 _LIMIT_KEYS = ("min", "max", "risk")
 
@@ -195,6 +197,10 @@ class Controller:
         points = checked_points(name, np.column_stack([seconds, values]), signal.low, signal.high)
         new = forecast_of(name, points, self._stepper.timeline.now_s(future), future.forecast(name))
         future.forecasts = [*(f for f in future.forecasts if f.name != name), new]
+
+    def ahead(self) -> Ahead | None:
+        """The last step's plan, if it made one."""
+        return plan_ahead(self._stepper, self._state)
 
     def gains(self) -> dict[str, Any]:
         gains: dict[str, Any] = msgspec.to_builtins(self.design.gains())

@@ -10,6 +10,7 @@ from typing import Any, cast
 import msgspec
 import zmq
 
+from guardband.controller import Controller
 from guardband.daemon.journal import Journal
 from guardband.daemon.keeper import Keeper
 from guardband.daemon.options import Options, Outcome
@@ -171,6 +172,8 @@ class _Loop:
         state, stated = self._orders.state(), cast("dict[str, Any]", self._published[1])
         of_run = (journal.log.now(), header.purpose, header.parameter_names)
         pulse = Pulse(VERSION, header.run, state, header.limit_names, stated, *of_run)
+        if journal.telemetry.watched and isinstance(self._session.controller, Controller):
+            pulse = msgspec.structs.replace(pulse, ahead=self._session.controller.ahead())
         journal.telemetry.publish(pulse)
 
     def _give_up_on_absent_plant(self, now: float) -> None:

@@ -29,6 +29,10 @@ class Publisher:
     def __init__(self, channel: Channel) -> None:
         self._channel, self._viewers = channel, Audience()
 
+    @property
+    def watched(self) -> bool:
+        return bool(self._viewers.peers)
+
     def publish(self, record: object, only: Collection[bytes] | None = None) -> None:
         if peers := self._viewers.peers if only is None else only:
             data = msgspec.json.encode(record)

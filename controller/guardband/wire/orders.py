@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from guardband.wire.ahead import Ahead
 from guardband.wire.messages import Action, Finite, Message
 
 
@@ -100,3 +101,4 @@ class Pulse(Message):
     time_s: Annotated[float, msgspec.Meta(ge=0, le=1e18)] = 0.0
     purpose: str = "run"
     parameter_names: list[str] = msgspec.field(default_factory=list)
+    ahead: Ahead | None = None
