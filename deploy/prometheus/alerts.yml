@@ -46,6 +46,11 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.parameter }} is at least {{ $value | humanizePercentage }} off its stated value."}
+      - alert: GuardbandForecastStale
+        expr: guardband_forecast_left_seconds < 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The forecast of {{ $labels.signal }} has run out, so the margins are wider."}
       - alert: GuardbandGivingWay
         expr: rate(guardband_infeasible_steps_total[10m]) / rate(guardband_steps_total[10m]) > 0.1
         for: 5m

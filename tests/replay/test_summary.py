@@ -183,3 +183,17 @@ def test_an_outage_is_counted_across_a_restart_and_to_the_end_of_the_log(tmp_pat
         2,
         pytest.approx(1.1, abs=0.01),
     )
+
+
+def test_a_risk_over_a_span_is_judged_by_whole_windows(tmp_path):
+    def crossings(record):
+        if record["type"] == "step":
+            record["margins"] = [-1e-3 if record["tick"] in (11, 12, 25, 42) else 20.0]
+
+    scenario = load_scenario(SCENARIOS / "heater.toml")
+    scenario = replace(scenario, constraint=[replace(scenario.constraint[0], over_s=1.0)])
+    log = rewrite(make_log(tmp_path / "a.mcap", 45, scenario), tmp_path / "b.mcap", crossings)
+    summary = summarise(open_log(log))
+    [result] = summary.limits.results()
+    assert (result.violations, result.judged, result.rate.estimate) == (2, 4, 0.5)
+    assert "2 of 4 windows" in conclusion(summary, [result])[2]

@@ -26,6 +26,32 @@ def heater(start=21.0, **tables):
     return scenario_from_dict(data | tables)
 
 
+def house(**tables):
+    """A room that must be warm from 2 h on, and whose heat is dear from 4 h to 6 h."""
+    model = {"time": "continuous", "states": ["air"], "inputs": ["heat"], "noise_covariance": 1e-3}
+    model |= {"A": -2e-5, "B": [[2e-4]], "disturbances": ["outdoor"], "E": [[2e-5]]}
+    signals = {
+        "outdoor": {"points": [[0, 0], [86400, 0]], "error": {"std": 1, "time_s": 7200}},
+        "price": {"points": [[14400, 0.1], [14400, 0.5], [21600, 0.5], [21600, 0.1]]},
+        "coldest": {"points": [[7200, 16], [7200, 20]]},
+    }
+    comfort = {"name": "comfort", "terms": {"air": 1}, "min": "coldest", "max": 24, "risk": 0.05}
+    return scenario_from_dict(
+        {
+            "name": "house",
+            "rate_hz": 1 / 900,
+            "units": {"air": "°C", "outdoor": "°C", "heat": "kW"},
+            "model": model,
+            "initial": {"mean": [19]},
+            "signal": signals,
+            "cost": {"price": {"heat": "price"}},
+            "input": {"heat": {"min": 0, "max": 10}},
+            "constraint": [comfort],
+        }
+        | tables
+    )
+
+
 def state(**fields):
     blank = {int: 0, bool: False, str: ""}
     values = {field.name: blank.get(field.type) for field in msgspec.structs.fields(State)}
@@ -68,7 +94,8 @@ class Scene(Run):
     def pulse(self, after_s=0.0):
         header, scenario = self.log.header, scenario_to_dict(self.controller.scenario)
         told = (state(**self.state), header.limit_names, scenario, self.log.now() + after_s)
-        self.hear(encode(Pulse(VERSION, header.run, *told, "run", header.parameter_names)))
+        ahead = self.controller.ahead() if hasattr(self.controller, "ahead") else None
+        self.hear(encode(Pulse(VERSION, header.run, *told, "run", header.parameter_names, ahead)))
 
     def steps(self, count, *, missed=0, mode="auto", **options):
         for _ in range(count):

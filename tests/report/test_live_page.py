@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from guardband.link.endpoints import private_endpoint
@@ -15,7 +16,7 @@ from guardband.wire.orders import Limit, Look
 from tests.daemon.running import daemon
 from tests.link import rig
 from tests.report.browser import Plot, open_page
-from tests.report.scenes import Scene, heater, served
+from tests.report.scenes import Scene, heater, house, served
 from tests.support import guardband, wait_until
 
 RED, GREEN = "rgb(192, 40, 28)", "rgb(11, 122, 85)"
@@ -55,7 +56,7 @@ def test_full_power_by_hand_turns_the_top_red_and_manual_is_flagged(live):
 
 
 def test_the_margins_axis_follows_the_data_from_warm_up_until_settled(live):
-    margins, tops = Plot(live.page, "too_hot", 1), []
+    margins, tops = Plot(live.page, "too_hot", 2), []
     with live.scene(heater(40)) as scene:
         for count in (5, 200):
             scene.steps(count)
@@ -67,7 +68,7 @@ def test_the_margins_axis_follows_the_data_from_warm_up_until_settled(live):
 
 @pytest.mark.parametrize("restart", [True, False])
 def test_a_zoom_keeps_its_data_and_a_button_leads_back_to_live(live, restart):
-    plot = Plot(live.page, "too_hot")
+    plot = Plot(live.page, "too_hot", 1)
     with ExitStack() as stack:
         scene = stack.enter_context(live.scene(heater()))
         scene.steps(40)
@@ -92,7 +93,36 @@ def test_a_change_of_limit_draws_no_spike_even_if_the_viewer_hears_of_it_late(li
             scene.change(with_limit(scenario, "too_hot", max=limit))
             scene.steps(5)
         assert "at most 70 °C" in live.look()
-    assert Plot(live.page, "too_hot").trace("sensor")["y"] == pytest.approx([39] * 15, abs=1)
+    assert Plot(live.page, "too_hot", 1).trace("sensor")["y"] == pytest.approx([39] * 15, abs=1)
+
+
+def test_the_plan_runs_on_from_now_against_limits_forecasts_and_prices(live):
+    page = live.page
+    comfort, outdoor, price = (Plot(page, name) for name in ("comfort", "outdoor", "price"))
+
+    def at(plot, name, hours):
+        trace = plot.trace(name)
+        return np.interp(hours, trace["x"], trace["y"])
+
+    with live.scene(house()) as scene:
+        scene.controller.set_forecast("outdoor", [0, 36000], [0, -10])
+        scene.steps(5)
+        assert "comfort: 16 to 24 °C" in live.look()
+        assert at(comfort, "planned", 0) == pytest.approx(at(comfort, "so far", 0), abs=0.2)
+        # It stores heat before the price rises, as far as its band allows.
+        assert at(comfort, "planned", 3) > 22 > at(comfort, "planned", 6)
+        assert at(comfort, "planned", 3) < at(comfort, "band", 3) < 24.05
+        assert at(price, "expected", [2.5, 3, 4.5, 5.5]) == pytest.approx([0.1, 0.5, 0.5, 0.1])
+        assert at(outdoor, "expected", 4) == pytest.approx(-5, abs=0.01)
+        assert at(outdoor, "band", 4) == pytest.approx(-4, abs=0.05)
+        assert all(tick.endswith(" h") for tick in comfort.texts(".xtick"))
+        past = Plot(page, "comfort", 1).range("x")
+        comfort.zoom(0.2, 0.6)
+        assert (price.range("x"), Plot(page, "comfort", 1).range("x")) == (comfort.range("x"), past)
+        page.get_by_role("button", name="Back to live").click()
+        scene.steps(1, mode="manual", manual=[1.0])
+        live.look()
+        assert "The plan ahead" not in page.inner_text("main")
 
 
 @contextmanager
@@ -127,6 +157,7 @@ def test_a_real_daemon_that_loses_its_plant_raises_an_alarm_and_its_report_a_gap
             wait_until(
                 lambda: running.name in live.look() and "connected" in page.inner_text(".events")
             )
+            wait_until(lambda: live.look() and "The plan ahead" in page.inner_text("main"))
             steps = running.order(Limit("full", max=60)).steps
             running.until(lambda state: state.steps > steps + 2)
         running.until(lambda state: state.missed > 20)

@@ -4,10 +4,12 @@ import math
 import re
 
 import pytest
+from msgspec.structs import replace
 from prometheus_client import generate_latest
 
 from guardband.replay.live import Live
 from guardband.replay.parameters import parameters_at
+from guardband.report.ahead import plan_ahead
 from guardband.report.alarms import alarms
 from guardband.report.metrics import LiveMetrics
 from guardband.report.now import AMBER, GREEN, RED, conditions, is_current
@@ -15,7 +17,7 @@ from guardband.report.readings import Readings
 from guardband.report.run import plots
 from guardband.runlog.records import Event, Step, encode
 from guardband.scenario import load_scenario
-from tests.report.scenes import EXAMPLES, Clock, Scene, heater, samples
+from tests.report.scenes import EXAMPLES, Clock, Scene, heater, house, samples
 
 
 class Watched(Scene):
@@ -160,6 +162,38 @@ def test_only_a_factor_that_is_off_beyond_doubt_has_drifted(scene):
     drifts = {key[1]: x for key, x in metrics.items() if key[0] == "guardband_parameter_drift"}
     assert drifts == {"element on element": 0, "power on element": 0.3, "element on sensor": 0}
     assert metrics["guardband_parameter", "delay of power"] == 3
+
+
+def test_a_forecast_that_has_run_out_is_flagged_and_measured(tmp_path):
+    with Watched(tmp_path, house()) as scene:
+        scene.controller.set_forecast("outdoor", [0, 1000], [0, 0])
+        for steps, headline in ((2, "All is well"), (1, "A forecast has run out")):
+            scene.steps(steps)
+            assert scene.top()[0][1] == headline
+        found = {key: x for key, x in scene.metrics().items() if "forecast" in key[0]}
+    assert found == {
+        ("guardband_forecast_age_seconds", "outdoor"): pytest.approx(1800),
+        ("guardband_forecast_left_seconds", "outdoor"): pytest.approx(-800),
+    }
+
+
+def test_a_moving_set_point_and_a_cap_are_shown_at_their_present_values(tmp_path):
+    cap = {"name": "fuse", "terms": {"power": 1}, "max": "most"}
+    signals = {"ramp": {"formula": "21 + t / 10"}, "most": {"formula": "90 - t"}}
+    scenario = heater(setpoint={"sensor": "ramp"}, signal=signals, constraint=[cap])
+    with Watched(tmp_path, scenario) as scene:
+        scene.steps(11)
+    cards, summary = scene.cards(), scene.live.summary()
+    assert cards["temperature"].notes == ["set point 22 °C"]
+    assert cards["power (input)"].notes[1] == "fuse: at most 80 %"
+    assert summary.signal("setpoint")[0][[0, -1], 2] == pytest.approx([21, 22])
+    assert "set point" in plan_ahead(summary, scene.live.pulse.ahead)
+
+
+def test_a_named_constant_is_set_against_its_own_stated_value():
+    scenario = replace(heater(), parameter={"mass": 2.0}, units={"mass": "kg"})
+    [mass] = parameters_at(Step(0, 0, [], parameters=[3.0], deviations=[0.1]), ["mass"], scenario)
+    assert (mass.stated, mass.unit, mass.drift) == (2, "kg", pytest.approx(0.8))
 
 
 def test_a_cause_too_small_to_matter_is_written_as_zero(scene):

@@ -8,6 +8,7 @@ import tomli_w
 
 from guardband.replay.summary import summarise
 from guardband.report.run import write_report
+from guardband.report.words import money
 from guardband.runlog.reader import open_log
 from guardband.scenario import load_scenario, scenario_to_dict, with_limit
 from tests.report.browser import PHONE, Plot, open_page
@@ -53,7 +54,7 @@ def row(page, first):
 def test_it_shows_what_was_learned_and_each_back_off_by_cause(report):
     _, stated, learned, finding = row(report, "power on element")
     assert (stated, float(learned.split()[0])) == ("1 ×", pytest.approx(1.4, abs=0.1))
-    assert re.fullmatch(r"[34]\d% stronger", finding)
+    assert re.fullmatch(r"[34]\d% larger", finding)
     assert row(report, "delay of power")[1::2] == ["0 s later", "not shown to differ"]
     assert row(report, "load on element")[1] == "0 °C/s"
     *causes, whole = (float(cell.removesuffix(" °C")) for cell in row(report, "too_hot")[1:])
@@ -127,10 +128,8 @@ def test_a_thermostats_report_has_its_budget_band_and_bill_and_marks_the_least(t
             23,
         )
         bill = 0.2 * sum(abs(step.applied[0]) for step in steps) / 60
-        assert f"{bill:.2f}" in page.locator(".tiles b").all_inner_texts()
-        assert Plot(page, "bill, at 0.2 a kWh").trace("bill so far")["y"][-1] == pytest.approx(
-            bill, rel=1e-3
-        )
+        assert money(bill) in page.locator(".tiles b").all_inner_texts()
+        assert Plot(page, "bill").trace("so far")["y"][-1] == pytest.approx(bill, rel=1e-3)
         [least_s] = budget.trace("least")["x"]
         assert row(page, "discomfort")[5].endswith(f"°C·h at {least_s:.0f} s")
         assert "30000 s" in budget.texts(".xtick")

@@ -15,6 +15,7 @@ from guardband.runlog.reader import open_log
 from guardband.runlog.writer import LogWriter, Rotation
 from guardband.scenario import load_scenario
 from tests.report.browser import open_page
+from tests.report.scenes import house
 from tests.runlog.making import Run, make_log, rewrite, with_awkward_names
 from tests.support import SCENARIOS, guardband
 
@@ -119,6 +120,18 @@ def test_one_file_of_a_run_is_an_excerpt_and_leaves_the_whole_report_alone(tmp_p
     command([log], alone=True)
     assert [page.name for page in tmp_path.glob("*.html")] == ["a.part.html"]
     assert "The run has other files" in (tmp_path / "a.part.html").read_text()
+
+
+def test_a_priced_run_has_its_bill_and_its_dear_hours(tmp_path):
+    with Run(tmp_path / "a.mcap", house()) as run:
+        run.steps(21, manual=[2.0])
+    summary = summarise(open_log(run.log.path))
+    write_report(summary, tmp_path / "a.html")
+    assert summary.bill == pytest.approx(2 * (4 * 0.1 + 1 * 0.5))
+    assert "<b>1.80</b>on the bill" in (tmp_path / "a.html").read_text()
+    comfort = figures(tmp_path / "a.html")[0]
+    [dear] = comfort["layout"]["shapes"]
+    assert ((dear["x0"], dear["x1"]), comfort["data"][0]["y"][7:9]) == ((14400, 18900), [16, 20])
 
 
 def test_an_input_limit_far_from_the_input_is_not_drawn(tmp_path):

@@ -31,14 +31,11 @@ def scrape(url):
 
 
 def pulse(run="a", scenario=SCENARIO):
-    return encode(
-        Pulse(VERSION, run, state(), [LIMIT], scenario_to_dict(scenario), parameter_names=["gain"])
-    )
+    return encode(Pulse(VERSION, run, state(), [LIMIT], scenario_to_dict(scenario)))
 
 
 def step(tick, margin):
-    learned = {"parameters": [1.0], "deviations": [0.1]}
-    return encode(Step(tick / 10, tick, [20.0], [0.0], margins=[margin], branch=1, **learned))
+    return encode(Step(tick / 10, tick, [20.0], [0.0], margins=[margin], backoff=[0.1], branch=1))
 
 
 def test_metrics_follow_changes_restarts_and_silence():
@@ -71,7 +68,7 @@ def test_the_alert_rules_name_only_metrics_that_exist():
     live.hear(pulse())
     live.hear(step(0, 1.0))
     rules = (SCENARIOS.parents[2] / "deploy/prometheus/alerts.yml").read_text()
-    offered = {name for name, *_ in samples(generate_latest(LiveMetrics(live)).decode())}
+    offered = set(re.findall(r"# TYPE (\w+)", generate_latest(LiveMetrics(live)).decode()))
     assert set(re.findall(r"guardband_\w+", rules)) <= offered
 
 
@@ -94,7 +91,7 @@ def watched(tmp_path):
 
 def test_the_page_follows_a_daemon_from_before_its_start_to_after_its_end(watched):
     viewer, url, start = watched
-    points = "document.querySelector('.plot')?.data?.[0].x.at(-1)"
+    points = "document.querySelector('.totals + .plots .plot')?.data?.[0].x.at(-1)"
     with open_page(url) as page:
         assert "Waiting for a daemon" in page.inner_text("main")
         daemon = start()

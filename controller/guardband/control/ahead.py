@@ -5,7 +5,7 @@ import numpy as np
 from guardband.control.state import State
 from guardband.control.step import Stepper
 from guardband.model import Array
-from guardband.wire.ahead import Ahead, Track
+from guardband.wire.ahead import Ahead, Freshness, Track
 
 # Beside the plan's own checkpoints, which lie too far apart to show when a price changes.
 _EVEN_POINTS = 64
@@ -29,7 +29,13 @@ def plan_ahead(stepper: Stepper, state: State) -> Ahead | None:
     g = limits.bounds(stage, signals)
     value = limits.signs * (limits.margins(stage, x, u, signals) + g)
     backoff = between @ np.vstack([plan.backoff_ahead[0, :1], plan.backoff_ahead[0]])
-    setpoints = goal.setpoints
+    setpoints, forecasts = goal.setpoints, {}
+    now_s = timeline.now_s(state.future) - model.stated.period_s
+    for index, signal in enumerate(design.task.signals):
+        if np.isfinite(ends_s := timeline.ends_s(state.future, index)):
+            last = state.future.forecast(signal.name)
+            age_s = max(now_s - last.issued_s, 0) if last else None
+            forecasts[signal.name] = Freshness(age_s, ends_s - now_s)
     return Ahead(
         (ticks * model.stated.period_s).tolist(),
         _tracks(limits.names, value=value, band=backoff, aim=limits.signs * g),
@@ -40,6 +46,7 @@ def plan_ahead(stepper: Stepper, state: State) -> Ahead | None:
             value=signals,
             band=timeline.deviations(state.future, ticks - 1)[0],
         ),
+        forecasts,
     )
 
 

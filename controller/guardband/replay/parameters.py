@@ -10,23 +10,20 @@ from guardband.scenario.units import per, unit_of
 # The band that pages draw round an estimate, and beyond which it differs from what was stated.
 DEVIATIONS = 2.0
 
-Kind = Literal["factor", "delay", "load"]
+Kind = Literal["factor", "constant", "delay", "load"]
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """A factor on a stated term, an input's delay beyond the stated one, or a load on a state."""
+    """A factor on a term, a named constant, an input's delay beyond the stated one, or a load."""
 
     index: int
     name: str
     kind: Kind
     unit: str
+    stated: float
     value: float
     deviation: float
-
-    @property
-    def stated(self) -> float:
-        return 1.0 if self.kind == "factor" else 0.0
 
     @property
     def doubt(self) -> float:
@@ -40,17 +37,20 @@ class Parameter:
 
 def parameters_at(step: Step, names: list[str], scenario: Scenario) -> list[Parameter]:
     """Those that the step has a finite estimate of."""
-    kinds: dict[str, tuple[Kind, str]] = {}
+    kinds: dict[str, tuple[Kind, str, float]] = {}
+    for name, stated in scenario.parameter.items():
+        number = stated if isinstance(stated, float | int) else stated.value
+        kinds[name] = "constant", unit_of(scenario, name), number
     for name in scenario.model.inputs:
-        kinds[f"delay of {name}"] = "delay", "s later"
+        kinds[f"delay of {name}"] = "delay", "s later", 0
     for name in scenario.model.states:
-        kinds[f"load on {name}"] = "load", per(unit_of(scenario, name), "s") or "a second"
+        kinds[f"load on {name}"] = "load", per(unit_of(scenario, name), "s") or "a second", 0
     found = []
     estimates = zip(names, step.parameters or (), step.deviations or (), strict=False)
     for index, (name, value, deviation) in enumerate(estimates):
         # A signal called "load" gives a term the name of a load. The loads come last.
         shown = f"{name} (term)" if name in names[index + 1 :] else name
-        kind, unit = kinds.get(shown, ("factor", "×"))
+        kind = kinds.get(shown, ("factor", "×", 1))
         if value is not None and deviation is not None:
-            found.append(Parameter(index, shown, kind, unit, value, deviation))
+            found.append(Parameter(index, shown, *kind, value, deviation))
     return found

@@ -1,6 +1,6 @@
 """How often one run broke each of its limits, and what that says of the stated risk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -42,6 +42,7 @@ class LimitResult:
     least_margin: float
     least_at_s: float
     gross: bool  # it went too far outside for chance, however short the run
+    unit: str  # what `violations` and `judged` count
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class RunLimits:
         self.latest_risk = np.full(len(names), np.nan)
         # For each limit, the standard deviation that the stated noise gives its margin.
         self.noise = np.full(len(names), np.nan)
+        # By its row, the count of each limit whose risk is over a span.
+        self._spans: dict[int, Windows] = {}
         self._judged = 0
         self._violations, self._outside = np.zeros((2, len(names)), int)
         self._least, self._least_at = np.full(len(names), np.inf), np.zeros(len(names))
@@ -83,12 +86,13 @@ class RunLimits:
         # The bounds of all the limits hold together.
         rates, risks = self._rates(1 - (1 - CONFIDENCE) / max(len(self.names), 1))
         gross = self._gross()
+        counts = [(self._spans[i], 0) if i in self._spans else (self, i) for i in range(len(rates))]
         return [
             LimitResult(
                 name=self.names[i],
                 risk=None if np.isnan(risk) else risk,
-                violations=int(self._violations[i]),
-                judged=self._judged,
+                violations=int(counter._violations[column]),
+                judged=counter._judged,
                 rate=rate,
                 verdict=verdict_of(
                     gross[i] or rate.lower > risk, rate.upper <= (1 + TOLERANCE) * risk
@@ -97,8 +101,11 @@ class RunLimits:
                 least_margin=float(self._least[i]),
                 least_at_s=float(self._least_at[i]),
                 gross=gross[i],
+                unit=counter.unit,
             )
-            for i, (rate, risk) in enumerate(zip(rates, risks.tolist(), strict=True))
+            for i, (rate, risk, (counter, column)) in enumerate(
+                zip(rates, risks.tolist(), counts, strict=True)
+            )
         ]
 
     def least(self, row: int) -> tuple[float, float]:
@@ -138,8 +145,10 @@ class StatedLimits(RunLimits):
         self._scenario, self.stated = scenario, scenario_limits(scenario)
         super().__init__(self.stated.names + [group.name for group in self.stated.groups])
         signs = enumerate(map(int, self.stated.signs))
-        for each in scenario.constraint:
+        for each in scenario.chance_constraints:
             self.rows[each.name] = dict(islice(signs, 2 - [each.min, each.max].count(None)))
+        for row in np.flatnonzero(self.stated.over_steps).tolist():
+            self._spans[row] = Windows([self.names[row]], int(self.stated.over_steps[row]), [0.0])
         self._loop = loop_model(scenario)
         self.estimated = bool(self._loop.error.any())
         self._running = RunningRates(len(self.names))
@@ -156,19 +165,21 @@ class StatedLimits(RunLimits):
         self._note(margins, steps, driven)
         self.latest_risk = risk[-1]
         if spread := self._excursions.spread:
-            self.noise[: len(stated.names)] = spread.sigma(stated.h[stage[-1]])
+            self.noise[: len(stated.names)] = spread.sigma(stated.held[stage[-1]])
         self._judged += int(driven.sum())
         self._running.add(margins[driven])
         self._excursions.add(stated, steps.tick, steps.margins, driven)
+        for row, windows in self._spans.items():
+            windows.add(scenario, replace(steps, margins=steps.margins[:, [row]]), driven)
         self._risk_sum += risk[driven].sum(axis=0)
         self._violations += (margins[driven] < 0).sum(axis=0)
         if self.estimated:
             self._expected += self._chances(steps.margins[driven], stage[driven]).sum(axis=0)
         # In the units that the user wrote, whichever side the limit is on.
-        g, value = stated.g[stage], np.empty_like(steps.margins)
-        # Not the limit plus the margin, which would jump if a viewer heard of a change late.
-        for each in np.unique(stage):
-            value[stage == each] = steps.estimate[stage == each] @ stated.h[each].T
+        signals = np.column_stack([steps.signals, steps.time_s])
+        g = stated.bounds(stage, signals)
+        # Not from the logged margin, which would jump if a viewer heard of a change late.
+        value = g + stated.margins(stage, steps.estimate, steps.applied, signals)
         return {
             "limit": stated.signs * g,
             "guard": stated.signs * (g + steps.backoff),
@@ -200,11 +211,16 @@ class StatedLimits(RunLimits):
         ]
         if self.estimated:
             rates = list(map(_widened, rates, (self._expected / self._judged).tolist()))
+        for row, windows in self._spans.items():
+            [seen] = windows._rates(confidence)[0]
+            # Crossings of the true state may have gone unseen. Boole's inequality bounds them.
+            unseen = self._expected[row] / self._judged * self.stated.over_steps[row]
+            rates[row] = Rate(seen.estimate, seen.lower, min(seen.upper + float(unseen), 1))
         return rates, self._risk_sum / self._judged
 
 
-class Budgets(RunLimits):
-    """A policy's budgets. Each window that the law drove from end to end is one trial."""
+class Windows(RunLimits):
+    """Budgets, or risks over a span. Each window that the law drove throughout is one trial."""
 
     unit = "window"
 
@@ -251,7 +267,7 @@ def run_limits(scenario: Scenario, header: Header) -> RunLimits:
     if scenario.control.law == "policy" and header.limit_names and header.gains:
         window, risks, _ = budget_terms(scenario, header.gains)
         if len(risks) == len(header.limit_names):
-            return Budgets(header.limit_names, window, risks)
+            return Windows(header.limit_names, window, risks)
     if header.limit_names and header.limit_names == scenario_limits(scenario).names:
         return StatedLimits(scenario)
     return RunLimits(header.limit_names)

@@ -63,10 +63,13 @@ class Summary:
         # The first and last step, and how long after that a sample was waited for.
         self.start_s = self.end_s = self.waited_until_s = 0.0
         self.last: Step | None = None
-        self._latest = as_arrays(Block([], scenario, [], [], None), header.limit_names)
+        none = as_arrays(Block([], scenario, [], [], None), header.limit_names)
+        self._latest: dict[str, Array] = vars(none) | {"value": none.margins}
         # Each output's last reading, and its time.
         self.readings, self.read_at_s = np.full((2, len(scenario.outputs)), np.nan)
-        self.energy_kwh = 0.0
+        # None unless the inputs have a price.
+        self.bill: float | None = None
+        self._prices = np.zeros(len(scenario.model.inputs))
         # None unless this is an excerpt of the run.
         self.omitted: Omitted | None = None
         self.flags: Counter[str] = Counter()
@@ -102,7 +105,7 @@ class Summary:
 
     def latest(self, field: str) -> Array:
         """One of the last step's lists, with NaN for what it lacks."""
-        values: Array = getattr(self._latest, field)
+        values = self._latest[field]
         return values[-1] if len(values) else np.full(values.shape[1], np.nan)
 
     def signal(self, name: str) -> tuple[Array, Array]:
@@ -123,11 +126,12 @@ class Summary:
             blind = (steps.branch == Branch.SAFE) & (self.scenario.control.law != "policy")
             for name in ("estimate", "margins", "psi", "backoff", *BACKOFF_CAUSES):
                 getattr(steps, name)[blind] = np.nan
-            self.last, self._latest = block.records[-1], steps
+            self.last = block.records[-1]
             driven, flags = (steps.mode == AUTO) & ~blind, _flags(steps)
             self.driven += int(driven.sum())
             self._count(steps, flags)
             of_limits = self.limits.add(self.scenario, steps, driven)
+            self._latest = vars(steps) | of_limits
             self._plot(self._signals(steps, flags) | of_limits | self._meter(steps))
 
     def wait_until(self, time_s: float) -> None:
@@ -157,14 +161,27 @@ class Summary:
         self.compute.add(steps.compute_s)
 
     def _meter(self, steps: Steps) -> dict[str, Array]:
-        """A thermostat's running bill."""
-        if not (thermostat := self.scenario.thermostat):
+        """The running bill. An input that a sample reports was bought at the last step's price."""
+        scenario, applied = self.scenario, steps.applied
+        if thermostat := scenario.thermostat:
+            rate = thermostat.tariff * thermostat.kw_per_unit * np.abs(applied[:, 0])
+        elif scenario.cost and scenario.cost.price:
+            prices = self._values(
+                [scenario.cost.price.get(x, 0) for x in scenario.model.inputs], steps
+            )
+            before = np.vstack([self._prices, prices[:-1]])
+            rate, self._prices = (before * applied).sum(axis=1), prices[-1]
+        else:
             return {}
-        hours = (1 + steps.missed) * self.scenario.period_s / 3600
-        kw = thermostat.kw_per_unit * np.abs(steps.applied[:, 0])
-        used = self.energy_kwh + np.nancumsum(kw * hours)
-        self.energy_kwh = float(used[-1])
-        return {"bill": thermostat.tariff * used[:, None]}
+        bill = (self.bill or 0) + np.nancumsum(rate * (1 + steps.missed)) * scenario.period_s / 3600
+        self.bill = float(bill[-1])
+        return {"bill": bill[:, None]}
+
+    def _values(self, stated: list[float | str], steps: Steps) -> Array:
+        """[step, item], for numbers and the names of signals."""
+        signals = dict(zip(self.scenario.signal, steps.signals.T, strict=True))
+        columns = (signals[x] if isinstance(x, str) else np.full(len(steps), x) for x in stated)
+        return np.column_stack(list(columns))
 
     def _signals(self, steps: Steps, flags: Array) -> dict[str, Array]:
         scenario = self.scenario
@@ -176,7 +193,8 @@ class Summary:
             "time_s": steps.time_s[:, None],
             "timing": np.column_stack([steps.compute_s, steps.late_s, steps.latency_s]),
             "flags": flags,
-            "setpoint": np.broadcast_to(targets, (len(steps), len(targets))),
+            "setpoint": self._values(targets, steps),
+            "signals": steps.signals,
             "parameters_low": steps.parameters - DEVIATIONS * steps.deviations,
             "parameters_high": steps.parameters + DEVIATIONS * steps.deviations,
             **{

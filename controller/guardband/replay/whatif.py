@@ -116,7 +116,7 @@ def _check_signals(logged: Scenario, other: Scenario) -> None:
 
 def _with_changes(other: Scenario, before: Scenario, after: Scenario) -> Scenario:
     moved = {name: x for name, x in after.setpoint.items() if before.setpoint.get(name) != x}
-    other = with_setpoint(other, moved)
+    other = with_setpoint(other, {name: x for name, x in moved.items() if not isinstance(x, str)})
     tables = zip(
         [*before.constraint, *before.joint], [*after.constraint, *after.joint], strict=False
     )

@@ -63,7 +63,10 @@ def _row(each: Parameter) -> list[str]:
         finding = "a load is present"
     elif each.kind == "delay":
         finding = f"acts {span(abs(each.value))} {'sooner' if each.value < 0 else 'later'}"
+    elif each.stated:
+        change = each.value / each.stated - 1
+        finding = f"{abs(change):.0%} {'smaller' if change < 0 else 'larger'}"
     else:
-        finding = f"{abs(each.value - 1):.0%} {'weaker' if each.value < 1 else 'stronger'}"
+        finding = "not zero"
     value = f"{each.value:.3g} ± {amount(each.doubt, each.unit, 2)}"
     return [each.name, amount(each.stated, each.unit), value, finding]

@@ -8,6 +8,7 @@ import numpy as np
 from guardband.model import Array
 from guardband.replay.summary import Summary
 from guardband.report.page import COLOURS, SECONDS, Html, in_unit, label, plot
+from guardband.scenario import Scenario
 
 Trace = dict[str, Any]
 
@@ -36,7 +37,7 @@ class Lines:
         self, title: str, traces: list[Trace], unit: str, height: int = 190, **layout: Any
     ) -> Html:
         shared = {
-            "meta": {"x": self.x},
+            "meta": {"x": self.x, "axis": "run"},
             "xaxis": SECONDS | {"range": self.range},
             "yaxis": in_unit(unit) | {"fixedrange": True} | layout.pop("yaxis", {}),
             "hovermode": "x unified",
@@ -84,6 +85,12 @@ class Lines:
                 "line": {"color": colour, "width": 1.2, "dash": "dot"},
             }
         ]
+
+
+def drawn_elsewhere(scenario: Scenario) -> set[float | str]:
+    """A signal that is a set point or a limit is plotted with what it bounds."""
+    sides = (each.bounds(side) for each in scenario.chance_constraints for side in ("min", "max"))
+    return set(scenario.setpoint.values()).union(*sides)
 
 
 def filled(colour: str, opacity: float) -> Trace:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -11,6 +10,7 @@ from prometheus_client.registry import Collector
 from guardband.replay.live import Live
 from guardband.replay.summary import BACKOFF_CAUSES, Summary
 from guardband.runlog.records import Step
+from guardband.wire.ahead import Freshness
 from guardband.wire.orders import State
 
 
@@ -27,6 +27,7 @@ class LiveMetrics(Collector):
             return
         yield from _of_state(live.pulse.state)
         yield from _of_summary(summary)
+        yield from _of_forecasts(live.forecasts)
         if live.step:
             yield _one("last_step_age_seconds", "Time since the last step.", live.step_age_s)
             yield from _of_step(live.step, summary)
@@ -71,19 +72,28 @@ def _of_step(step: Step, summary: Summary) -> Iterator[Metric]:
     yield _one("late_seconds", "How late the last sample was taken.", step.late_s)
 
 
+def _of_forecasts(forecasts: dict[str, Freshness]) -> Iterator[Metric]:
+    names = list(forecasts)
+    ages, left = [x.age_s for x in forecasts.values()], [x.left_s for x in forecasts.values()]
+    yield _each("forecast_age_seconds", "Since the forecast came.", "signal", names, ages)
+    yield _each("forecast_left_seconds", "Until it runs out.", "signal", names, left)
+
+
 def _of_learning(summary: Summary) -> Iterator[Metric]:
     for field in BACKOFF_CAUSES:
         parts = summary.latest(field).tolist()
         yield _each(field, "A part of the back-off.", "limit", summary.header.limit_names, parts)
-    every = summary.parameters
-    terms = [each for each in every if each.kind == "factor"]
-    for name, text, chosen, field in (
-        ("parameter", "What has been learned.", every, "value"),
-        ("parameter_deviation", "Its standard deviation.", every, "deviation"),
-        ("parameter_drift", "The share by which a term is surely off.", terms, "drift"),
+    learned = summary.parameters
+    for name, text, values in (
+        ("parameter", "What has been learned.", [each.value for each in learned]),
+        ("parameter_deviation", "Its standard deviation.", [each.deviation for each in learned]),
+        (
+            "parameter_drift",
+            "The share of its stated value by which it is surely off.",
+            [each.drift / abs(each.stated) if each.stated else None for each in learned],
+        ),
     ):
-        names, values = [each.name for each in chosen], map(attrgetter(field), chosen)
-        yield _each(name, text, "parameter", names, values)
+        yield _each(name, text, "parameter", [each.name for each in learned], values)
 
 
 def _family(name: str, text: str, labels: list[str]) -> CounterMetricFamily | GaugeMetricFamily:

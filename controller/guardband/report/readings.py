@@ -8,7 +8,9 @@ from guardband.report.now import AMBER, RED, dead_sensors, discomfort, tone_of
 from guardband.report.page import Card
 from guardband.report.words import amount, moment, sum_of
 from guardband.scenario.arrays import signal_row
-from guardband.scenario.changes import constraints_in_force
+from guardband.scenario.changes import limits_in_force
+from guardband.scenario.schema import Constraint
+from guardband.scenario.stages import stages
 from guardband.scenario.units import measured_states, unit_of, unit_of_limit, unit_of_sum
 
 
@@ -18,7 +20,13 @@ class Readings:
     def __init__(self, summary: Summary, mode: str, current: bool) -> None:
         self._summary, self._scenario, self._mode = summary, summary.scenario, mode
         self._current, self._dead = current, dead_sensors(summary)
-        self._constraints = constraints_in_force(self._scenario, getattr(summary.last, "tick", 0))
+        scenario, tick = self._scenario, summary.last.tick if summary.last else 0
+        self._signals = dict(zip(scenario.signal, summary.latest("signals").tolist(), strict=True))
+        self._limits = limits_in_force(scenario, tick, self._signals)
+        self._constraints = [
+            [form for at_s, form in stages(each) if at_s <= tick * scenario.period_s][-1]
+            for each in scenario.constraint
+        ]
         self._rows = summary.limits.rows
 
     def cards(self) -> list[Card]:
@@ -38,16 +46,28 @@ class Readings:
 
     def _estimates(self) -> Iterator[Card]:
         """What has a set point or a limit, but no sensor of its own."""
-        scenario, estimate = self._scenario, self._summary.latest("estimate")
-        read = [*scenario.outputs, *measured_states(scenario).values()]
-        shown = [{name: 1.0} for name in read]
+        summary, scenario = self._summary, self._scenario
+        read = [*scenario.outputs, *measured_states(scenario).values(), *scenario.model.inputs]
+        shown, applied = [{name: 1.0} for name in read], summary.latest("applied")
         wanted = [{name: 1.0} for name in scenario.setpoint]
-        for terms in wanted + [each.terms for each in self._constraints]:
+        for terms in wanted + [each.terms for each in self._constraints if each.terms]:
             if terms not in shown:
                 shown.append(terms)
-                unit, value = unit_of_sum(scenario, terms), signal_row(scenario, terms) @ estimate
-                name = f"{sum_of(terms)} (estimated)"
+                on_states = signal_row(scenario, terms)
+                value = on_states @ summary.latest("estimate")
+                value += applied @ [terms.get(name, 0) for name in scenario.model.inputs]
+                name, unit = (
+                    sum_of(terms) + " (estimated)" * bool(on_states.any()),
+                    unit_of_sum(scenario, terms),
+                )
                 yield self._estimated(name, float(value), unit, *self._aims([terms], unit))
+        for each in (
+            each for each in self._constraints if each.expression and each.name in self._rows
+        ):
+            value, unit = summary.latest("value")[min(self._rows[each.name])], ""
+            yield self._estimated(
+                f"{each.name} (estimated)", value, unit, *self._against([each], unit)
+            )
 
     def _budgets(self) -> Iterator[Card]:
         summary, thermostat = self._summary, self._scenario.thermostat
@@ -66,7 +86,7 @@ class Readings:
         ):
             unit, manual = unit_of(scenario, name), self._mode == "manual"
             notes = [f"range {text}"] if (text := _bounds(limits.min, limits.max, unit)) else []
-            notes += ["set by hand"] if manual else []
+            notes += self._aims([{name: 1.0}], unit)[0] + ["set by hand"] * manual
             yield _card(f"{name} (input)", value, unit, notes, AMBER if manual else "", stale_s)
 
     def _estimated(self, name: str, value: float, unit: str, notes: list[str], tone: str) -> Card:
@@ -76,14 +96,18 @@ class Readings:
     def _aims(self, sums: list[dict[str, float]], unit: str) -> tuple[list[str], str]:
         """The set points and limits on any of these sums, and the tone of the worst."""
         notes = [
-            f"set point {amount(value, unit, 6)}"
-            for name, value in self._scenario.setpoint.items()
+            f"set point {amount(self._signals[x] if isinstance(x, str) else x, unit, 6)}"
+            for name, x in self._scenario.setpoint.items()
             if {name: 1.0} in sums
         ]
-        tones = set()
-        for each in (each for each in self._constraints if each.terms in sums):
-            notes.append(f"{each.name}: {_bounds(each.min, each.max, unit)}")
-            rows = self._rows.get(each.name, {})
+        limits, tone = self._against([x for x in self._constraints if x.terms in sums], unit)
+        return notes + limits, tone
+
+    def _against(self, constraints: list[Constraint], unit: str) -> tuple[list[str], str]:
+        notes, tones = [], set()
+        for each in constraints:
+            limit, rows = self._limits[each.name], self._rows.get(each.name, {})
+            notes.append(f"{each.name}: {_bounds(limit.get('min'), limit.get('max'), unit)}")
             tones |= {tone_of(self._summary, row, self._mode) for row in rows}
         return notes, next((tone for tone in (RED, AMBER) if tone in tones), "")
 

@@ -57,7 +57,8 @@ def statistics(summary: Summary) -> list[Html]:
     ]
     if summary.steps and results:
         parts.append(table(*run_words.limit_table(summary, results)))
-        parts.append(paragraph(run_words.method(summary) if results[0].judged else "", "note"))
+        judged = any(result.judged for result in results)
+        parts.append(paragraph(run_words.method(summary) if judged else "", "note"))
     return parts
 
 
@@ -67,6 +68,8 @@ def plots(summary: Summary) -> Html:
         return group([], "plots")
     lines = Lines(summary)
     drawn, hint = RunPlots(summary, lines), ZOOM_HINT
+    if drawn.dear:
+        hint += " The dear hours are shaded grey."
     if summary.stride > 1:
         hint += (
             f" Each point spans the least and greatest of {summary.stride:,} steps, so no "
@@ -81,6 +84,7 @@ def plots(summary: Summary) -> Html:
         *section(*margins, drawn.margins()),
         *section("States", "", drawn.states()),
         *section("Inputs", "", drawn.inputs()),
+        *section("Prices and other signals", "", drawn.signals()),
         *backoffs(summary, lines),
         *learned(summary, lines),
         *section("Branch and events", "", [drawn.timeline()]),

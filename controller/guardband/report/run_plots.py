@@ -16,11 +16,12 @@ from guardband.report.lines import (
     SKY,
     Lines,
     Trace,
+    drawn_elsewhere,
     filled,
     rounded,
 )
 from guardband.report.page import Html, label
-from guardband.report.words import sum_of
+from guardband.report.words import subject_of
 from guardband.scenario.units import measured_states, unit_of, unit_of_limit
 
 _LANES = {
@@ -33,12 +34,23 @@ _LANES = {
     "missed": ("missed tick", ORANGE),
     "undriven": ("law not driving", PINK),
 }
+_SHADE = {
+    "y0": 0,
+    "y1": 1,
+    "yref": "paper",
+    "fillcolor": GREY,
+    "opacity": 0.15,
+    "line": {"width": 0},
+}
+# More would be a blur, and slow to draw.
+_MOST_SHADED = 100
 
 
 class RunPlots:
     def __init__(self, summary: Summary, lines: Lines) -> None:
         self._summary, self._scenario, self._lines = summary, summary.scenario, lines
         self._policy = self._scenario.control.law == "policy"
+        self.dear = self._dear_hours()
 
     def limits(self) -> list[Html]:
         """Each constraint's value against its limits and their back-offs."""
@@ -47,9 +59,9 @@ class RunPlots:
             sides, unit = rows[each.name], unit_of_limit(self._scenario, each.name)
             first = min(sides)
             traces = [trace for side in sides.items() for trace in self._guard_band(*side, first)]
-            traces += self._lines.line("value", first, sum_of(each.terms), BLUE)
+            traces += self._lines.line("value", first, subject_of(each), BLUE)
             traces.append(self._crossings(sides))
-            plots.append(self._lines.plot(each.name, traces, unit, 240))
+            plots.append(self._lines.plot(each.name, traces, unit, 240, shapes=self.dear))
         return plots
 
     def margins(self) -> list[Html]:
@@ -102,10 +114,19 @@ class RunPlots:
             low, high = (side[:, index] for side in self._summary.signal("applied"))
             near = _near([limits.min, limits.max], np.fmin.reduce(low), np.fmax.reduce(high))
             traces += lines.levels(near, "input limit")
-            plots.append(lines.plot(name, traces, unit_of(self._scenario, name)))
-        if thermostat := self._scenario.thermostat:
-            title = f"bill, at {thermostat.tariff:g} a kWh"
-            plots.append(lines.plot(title, lines.line("bill", 0, "bill so far", BLUE), ""))
+            plots.append(lines.plot(name, traces, unit_of(self._scenario, name), shapes=self.dear))
+        return plots
+
+    def signals(self) -> list[Html]:
+        """Those that are plotted nowhere else, and the bill."""
+        scenario, lines = self._scenario, self._lines
+        plots = [
+            lines.plot(name, lines.line("signals", index, "value", BLUE), unit_of(scenario, name))
+            for index, name in enumerate(scenario.signal)
+            if name not in drawn_elsewhere(scenario) and name not in scenario.outputs
+        ]
+        if self._summary.bill is not None:
+            plots.append(lines.plot("bill", lines.line("bill", 0, "so far", BLUE), ""))
         return plots
 
     def timeline(self) -> Html:
@@ -148,6 +169,16 @@ class RunPlots:
             if (longest[:, index] > 0).any()
         ]
         return [self._lines.plot("", traces, "ms", yaxis={"rangemode": "tozero"})] if traces else []
+
+    def _dear_hours(self) -> list[Trace]:
+        """Shading for where some price is in the upper half of its range."""
+        prices = self._scenario.cost.price.values() if self._scenario.cost else ()
+        columns = [index for index, name in enumerate(self._scenario.signal) if name in prices]
+        high = self._summary.signal("signals")[1][:, columns]
+        dear = (high > (np.fmin.reduce(high) + np.fmax.reduce(high)) / 2).any(axis=1)
+        stretches = list(zip(*self._stretches(dear), strict=True))
+        shapes = [_SHADE | {"x0": start, "x1": end} for start, end in stretches]
+        return shapes if len(shapes) <= _MOST_SHADED else []
 
     def _guard_band(self, row: int, sign: int, first_row: int) -> list[Trace]:
         # Where thinned, the tightest limit of each stretch is the one drawn.

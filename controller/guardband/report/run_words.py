@@ -6,7 +6,7 @@ from guardband.confidence import TOLERANCE, Verdict, overall
 from guardband.replay.run_limits import CONFIDENCE, LimitResult
 from guardband.replay.summary import Summary
 from guardband.report.alarms import alarms
-from guardband.report.words import amount, count, listed, moment, percent, span
+from guardband.report.words import amount, count, listed, moment, money, percent, span
 from guardband.scenario.units import unit_of_limit
 
 
@@ -16,7 +16,7 @@ def conclusion(summary: Summary, results: list[LimitResult]) -> tuple[Verdict, s
     scope = []
     if summary.omitted and summary.steps:
         scope.append(f"from {moment(summary.start_s)} to {moment(summary.end_s)}")
-    if results and results[0].judged and alarms(summary):
+    if any(result.judged for result in results) and alarms(summary):
         scope.append("while the law drove")
     if scope:
         headline = f"{', '.join(scope).capitalize()}: {headline[0].lower()}{headline[1:]}"
@@ -30,7 +30,7 @@ def _conclusion(summary: Summary, results: list[LimitResult]) -> tuple[Verdict, 
         return "undecided", "A recording", "No law drove the plant, so there is no risk to judge."
     if not results:
         return "undecided", "No limits to judge", "The scenario states no constraint."
-    if not results[0].judged:
+    if not any(result.judged for result in results):
         return "undecided", *_unjudged(summary, results)
     verdict = overall(result.verdict for result in results)
     deciding = [result for result in results if result.verdict == verdict]
@@ -54,11 +54,14 @@ def _unjudged(summary: Summary, results: list[LimitResult]) -> tuple[str, str]:
     seen = f"Crossed: {listed(outside)}." if outside else "No crossing was seen."
     if not summary.driven:
         return "The law did not drive the plant", f"So its risk is not judged. {seen}"
-    return "The risk is not judged", f"A report judges a budget over whole windows. {seen}"
+    return (
+        "The risk is not judged",
+        f"A budget or a risk over a span is judged by whole windows. {seen}",
+    )
 
 
 def _grounds(summary: Summary, result: LimitResult) -> str:
-    judged = count(result.judged, summary.limits.unit)
+    judged = count(result.judged, result.unit)
     if result.violations and result.name not in summary.limits.undriven:
         depth = amount(-result.least_margin, unit_of_limit(summary.scenario, result.name))
         judged += f", by {depth} at worst"
@@ -97,7 +100,8 @@ def limit_table(
         [
             result.name,
             "–" if result.risk is None else percent(result.risk),
-            f"{result.violations:,} of {result.judged:,}",
+            f"{result.violations:,} of {result.judged:,}"
+            + f" {result.unit}s" * (result.unit != summary.limits.unit),
             _rate(result) if result.judged else "–",
             _bounds(result) if result.judged else "–",
             least(result),
@@ -132,9 +136,10 @@ def key_figures(summary: Summary) -> list[tuple[str, str]]:
         ("of steps constrained", percent(flags["constrained"] / steps)),
         ("steps gave way", f"{flags['infeasible']:,}"),
     ]
-    if thermostat := summary.scenario.thermostat:
-        bill = f"{thermostat.tariff * summary.energy_kwh:,.2f}"
-        of_law = [(f"bill, for {amount(summary.energy_kwh, 'kWh')}", bill)]
+    if summary.scenario.control.law == "policy":
+        of_law = []
+    if summary.bill is not None:
+        of_law.append(("on the bill", money(summary.bill)))
     return [
         (f"steps in {span(length_s)}", f"{summary.steps:,}"),
         ("ticks missed", f"{summary.missed:,}"),

@@ -22,7 +22,7 @@ from guardband.report.page import (
 )
 from guardband.report.replay_words import SHOWS
 from guardband.report.run import ZOOM_HINT, subtitle
-from guardband.report.words import listed, percent
+from guardband.report.words import listed, money, percent
 from guardband.scenario import Scenario
 from guardband.scenario.differences import differences
 from guardband.scenario.units import unit_of, unit_of_limit
@@ -69,20 +69,20 @@ def _shown(value: Any) -> str:
 def _outcome(runs: list[Summary], costs: Costs) -> str:
     before, after = (sum(each.outside for each in run.limits.results()) for run in runs)
     crossings = f"{after:,} crossing{'s' * (after != 1)} against {before:,}"
-    old, new = costs
+    old, new = [run.bill for run in runs] if runs[0].bill else costs
     if not old or new is None:
         return crossings
-    change = round(new / old - 1, 4)
+    change = round((new - old) / abs(old), 4)
     price = f"{percent(abs(change))} {'more' if change > 0 else 'less'}" if change else "the same"
     return f"It costs {price}, with {crossings}"
 
 
 def _cost_rows(runs: list[Summary], costs: Costs) -> list[list[str]]:
+    of_steps = ["–" if x is None else f"{x:.4g}" for x in costs]
+    bills = ["–" if run.bill is None else money(run.bill) for run in runs]
     return [
-        [
-            "Mean cost of a step, by the logged weights",
-            *("–" if x is None else f"{x:.4g}" for x in costs),
-        ],
+        *[["Mean cost of a step, by the logged weights", *of_steps]] * any(costs),
+        *[["Bill, at each run's own prices", *bills]] * any(run.bill for run in runs),
         ["Steps that gave way", *(f"{run.flags['infeasible']:,}" for run in runs)],
         ["Steps with an input at its limit", *(f"{run.flags['saturated']:,}" for run in runs)],
     ]

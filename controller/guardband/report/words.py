@@ -2,7 +2,10 @@
 
 import math
 
+from guardband.scenario.schema import Constraint
+
 _NAMED = 4
+_LONGEST_SUBJECT = 40
 
 
 def amount(value: float, unit: str, digits: int = 3) -> str:
@@ -17,13 +20,20 @@ def percent(share: float) -> str:
     return f"{float(f'{100 * share:.3g}'):.7f}".rstrip("0").rstrip(".") + "%"
 
 
-def span(seconds: float) -> str:
-    """A length of time in the unit that suits it."""
+def money(value: float) -> str:
+    """In no named currency. A short run's bill may be far less than a cent."""
+    return f"{value:,.2f}" if abs(value) >= 1 else f"{value:.3g}"
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    """The unit that suits a length of time, and its size in seconds."""
     units = (("days", 86400, 2), ("h", 3600, 2), ("min", 60, 2), ("s", 1, 1), ("ms", 1e-3, 1))
-    for unit, size, fewest in units:
-        if seconds >= fewest * size:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds * 1e6:.0f} µs"
+    return next(((unit, size) for unit, size, few in units if seconds >= few * size), ("µs", 1e-6))
+
+
+def span(seconds: float) -> str:
+    unit, size = time_unit(seconds)
+    return amount(seconds / size, unit)
 
 
 def moment(time_s: float) -> str:
@@ -39,6 +49,11 @@ def listed(items: list[str]) -> str:
 def sum_of(terms: dict[str, float]) -> str:
     parts = [name if weight == 1 else f"{weight:g} {name}" for name, weight in terms.items()]
     return " + ".join(parts[:3]).replace("+ -", "− ") + " + …" * (len(parts) > 3)
+
+
+def subject_of(constraint: Constraint) -> str:
+    text = constraint.expression or sum_of(constraint.terms)
+    return text if len(text) <= _LONGEST_SUBJECT else "value"
 
 
 def count(number: int, noun: str) -> str:

@@ -1,5 +1,7 @@
 """What the law plans to do next, as its viewers are told."""
 
+from typing import Annotated
+
 import msgspec
 
 Numbers = list[float | None]
@@ -13,11 +15,19 @@ class Track(msgspec.Struct):
     aim: Numbers | None = None
 
 
+class Freshness(msgspec.Struct):
+    """Since a forecast came, if one has; and until it runs out, which is negative once it has."""
+
+    age_s: float | None
+    left_s: float
+
+
 class Ahead(msgspec.Struct):
     """Times count from the last step. A limit's band is its back-off, and a signal's one σ."""
 
-    lead_s: list[float]
+    lead_s: Annotated[list[float], msgspec.Meta(min_length=1)]
     limits: dict[str, Track]
     setpoints: dict[str, Track]
     inputs: dict[str, Track]
     signals: dict[str, Track]
+    forecasts: dict[str, Freshness]

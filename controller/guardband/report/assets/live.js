@@ -8,7 +8,7 @@ function shape(element) {
 
 function update(old, fresh) {
   // Zoomed plots hold still, or their data would slide out of view. All else goes on.
-  if (old.matches(".plots") && (zoom || dragging)) return;
+  if (old.matches(".plots") && (zooms.size || dragging)) return;
   if (old.matches(".plot")) {
     old.style.height = fresh.style.height;
     old.figure = figureOf(fresh);

@@ -34,8 +34,9 @@ const scrolled = new IntersectionObserver((entries) => {
 }, { rootMargin: "400px" });
 const wayBack = document.querySelector(".way-back");
 
-// Plots whose layout has meta.x share that time axis. This is its range while they are zoomed.
-let zoom = null;
+// Plots with the same meta.axis share a time axis, and traces with no x take meta.x.
+// This holds the range of each such axis that is zoomed.
+const zooms = new Map();
 
 // Plotly writes into what it is given, so each drawing starts from the plot's own data block.
 function draw(element) {
@@ -43,9 +44,10 @@ function draw(element) {
   let { data, layout } = JSON.parse(element.figure);
   if (layout.meta?.x) {
     data = data.map((trace) => ({ x: layout.meta.x, ...trace }));
-    if (zoom) {
-      layout.xaxis.range = [...zoom];
-      if (layout.yaxis.type !== "category") layout.yaxis.range = fitted(data, layout.yaxis);
+    const zoom = zooms.get(layout.meta.axis);
+    if (zoom) layout.xaxis.range = [...zoom];
+    if ((zoom || layout.meta.fit) && layout.yaxis.type !== "category") {
+      layout.yaxis.range = fitted(data, layout.yaxis, layout.xaxis.range);
     }
     data = data.flatMap((trace, index) => (trace.fill ? shaded(data[index - 1], trace) : trace));
   }
@@ -54,13 +56,13 @@ function draw(element) {
   if (fresh) listen(element);
 }
 
-// The range of the values that the zoom shows, with the ends of the lines that run into it.
-function fitted(data, axis) {
+// The range of the values between two times, with the ends of the lines that run into view.
+function fitted(data, axis, [start, end]) {
   let [low, high] = axis.rangemode === "tozero" ? [0, 0] : [Infinity, -Infinity];
   for (const { x, y, mode } of data) {
     const reach = mode === "markers" ? 0 : 1;
     y.forEach((value, i) => {
-      const shown = (x[i + reach] ?? x[i]) >= zoom[0] && (x[i - reach] ?? x[i]) <= zoom[1];
+      const shown = (x[i + reach] ?? x[i]) >= start && (x[i - reach] ?? x[i]) <= end;
       if (shown && value !== null) [low, high] = [Math.min(low, value), Math.max(high, value)];
     });
   }
@@ -96,7 +98,7 @@ function listen(element) {
     if (!Object.keys(change).some((key) => key.includes(".range"))) return;
     wayBack.hidden = false;
     if (!element.layout.meta?.x) return;
-    zoom = [...element.layout.xaxis.range];
+    zooms.set(element.layout.meta.axis, [...element.layout.xaxis.range]);
     redraw();
   });
   // Plotly would take every touch as a zoom. Up and down is left to the browser, to scroll.
@@ -120,7 +122,8 @@ function redraw() {
 }
 
 function showAll() {
-  [zoom, wayBack.hidden] = [null, true];
+  zooms.clear();
+  wayBack.hidden = true;
   redraw();
 }
 
