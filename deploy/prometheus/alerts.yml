@@ -47,10 +47,10 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.parameter }} is at least {{ $value | humanizePercentage }} off its stated value."}
       - alert: GuardbandForecastStale
-        expr: guardband_forecast_left_seconds < 0
+        expr: guardband_forecast_stale == 1
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "The forecast of {{ $labels.signal }} has run out, so the margins are wider."}
+        annotations: {summary: "The forecast of {{ $labels.signal }} is late, short or missing."}
       - alert: GuardbandGivingWay
         expr: rate(guardband_infeasible_steps_total[10m]) / rate(guardband_steps_total[10m]) > 0.1
         for: 5m

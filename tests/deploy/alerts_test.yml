@@ -11,7 +11,7 @@ tests:
       - {series: 'guardband_noise_deviation{limit="floor"}', values: '0.1x120'}
       - {series: 'guardband_excursion{limit="floor"}', values: '0.55x9 0.65 0x100'}
       - {series: 'guardband_parameter_drift{parameter="power"}', values: '0.2x19 0.3x20 0x80'}
-      - {series: 'guardband_forecast_left_seconds{signal="sun"}', values: '570-60x17 3600x100'}
+      - {series: 'guardband_forecast_stale{signal="sun"}', values: '0x9 1x7 0x100'}
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing", alertname=~".*(Excursion|Drifted|Stale)"}[2h])
         eval_time: 100m

@@ -122,7 +122,7 @@ def test_a_joint_group_counts_a_step_once(tmp_path):
 def test_behind_a_noisy_sensor_the_rate_is_the_true_states(tmp_path):
     scenario = load_scenario(SCENARIOS / "paper-quadrotor.toml")
     states = scenario.model.states
-    noisy = replace(scenario, measurement=Measurement(states, np.eye(len(states)).tolist(), 0.5))
+    noisy = replace(scenario, measurement=Measurement(states, 0.5, np.eye(len(states)).tolist()))
     noisy = with_limit(noisy, noisy.constraint[0].name, risk=0.1)
     with Run(tmp_path / "a.mcap", noisy) as run:
         limits, truly = scenario_limits(noisy), []

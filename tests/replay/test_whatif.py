@@ -7,10 +7,19 @@ from msgspec.structs import replace
 
 from guardband.errors import InputError
 from guardband.replay.recompute import replay
+from guardband.replay.summary import summarise
 from guardband.replay.whatif import compare_decisions, resimulate
+from guardband.report.whatif import write_whatif_page
 from guardband.runlog.arrays import load_log
 from guardband.runlog.reader import open_log
-from guardband.scenario import load_scenario, scenario_to_dict, with_limit, with_setpoint
+from guardband.scenario import (
+    load_scenario,
+    scenario_from_dict,
+    scenario_to_dict,
+    with_limit,
+    with_setpoint,
+)
+from tests.report.scenes import EXAMPLES, house
 from tests.runlog.making import Run, make_log
 from tests.support import SCENARIOS, guardband
 
@@ -95,3 +104,74 @@ def test_a_resimulation_keeps_the_logged_times_across_an_outage(tmp_path):
     log = open_log(run.log.path)
     *_, path = resimulate(log, log.scenario, tmp_path / "b.mcap")
     assert load_log(path).steps.time_s[-1] == 50
+
+
+def predicted_and_real(folder, scenario, other, drive, atol):
+    """Also checks that the logged tuning decides the same again. Gives the what-if page."""
+    for name, each in (("a", scenario), ("c", other)):
+        with Run(folder / f"{name}.mcap", each) as run:
+            drive(run)
+    log = open_log(folder / "a.mcap")
+    assert compare_decisions(log, scenario).mismatches == 0
+    result, costs, path = resimulate(log, other, folder / "b.mcap")
+    predicted, logged, real = (load_log(folder / f"{name}.mcap").steps.y for name in "bac")
+    assert np.abs(predicted - real).max() < atol < np.abs(logged - real).max() / 30
+    assert replay(open_log(path)).mismatches == 0
+    runs = [summarise(log), summarise(open_log(path))]
+    write_whatif_page(folder / "a.html", [scenario, other], runs, costs, result.notes)
+    return (folder / "a.html").read_text()
+
+
+def test_forecasts_the_clock_and_an_order_on_a_moving_limit_are_met_again(tmp_path):
+    def drive(run):
+        # As after a daemon's restart, this forecast is only in a checkpoint.
+        run.controller.set_forecast("outdoor", [0, 1e5], [0, -9])
+        run.log.resumed()
+        run.tell("clock")
+        run.steps(6)
+        run.tell("forecast", "outdoor", [0, 1e5], [0, 9])
+        run.change(with_limit(run.controller.scenario, "comfort", min=19.5))
+        run.steps(10)
+
+    signals = scenario_to_dict(house())["signal"]
+    signals["price"] = {"daily": {"00:00": 0.1, "04:00": 0.5}, "zone": "UTC"}
+    other = with_limit(house(signal=signals), "comfort", max=21)
+    page = predicted_and_real(tmp_path, house(signal=signals), other, drive, 1e-4)
+    assert "Bill, at each run" in page
+
+
+def test_a_tariff_that_the_log_never_had_gets_the_time_and_a_strange_forecast_a_note(tmp_path):
+    signals = scenario_to_dict(house())["signal"]
+    with Run(tmp_path / "a.mcap", house(signal=signals | {"wind": {"formula": "0"}})) as run:
+        run.tell("forecast", "wind", [0], [1])
+        run.steps(1)
+    signals["price"] = {"daily": {"00:00": 0.1}, "zone": "UTC"}
+    [note] = compare_decisions(open_log(run.log.path), house(signal=signals)).notes
+    assert note.startswith("The other scenario refuses a logged forecast")
+
+
+def test_a_nonlinear_plant_on_a_recipe_is_resimulated_by_its_equations(tmp_path):
+    def drive(run):
+        run.tell("recipe", "start")
+        run.steps(60)
+
+    data = scenario_to_dict(load_scenario(EXAMPLES / "oven.toml"))
+    data["initial"]["mean"], data["recipe"] = [400, 200], {"signals": ["profile"]}
+    data["model"]["equations"]["element"] = "(watts * mains * power / 100 - across) / 150"
+    mains = {"mains": {"formula": "1.2 - t / 200"}}
+    oven, other = (
+        scenario_from_dict(data | {"signal": mains | {"profile": {"formula": formula}}})
+        for formula in ("200 + t / 2", "200 - t / 2")
+    )
+    assert "board is off by" in predicted_and_real(tmp_path, oven, other, drive, 0.15)
+
+
+def test_a_filter_is_given_the_logged_proposals_and_a_sensor_its_own_curve(tmp_path):
+    sensor = {"outputs": ["glow"], "equations": {"glow": "air**2 / 40"}, "noise_covariance": 1e-6}
+    data = scenario_to_dict(
+        house(measurement=sensor, control={"law": "filter"}, units={}, cost=None)
+    )
+    data["signal"]["wind"] = {"points": [[0, 1]], "measured": True}
+    guarded = scenario_from_dict(data)
+    other = with_limit(guarded, "comfort", max=21)
+    predicted_and_real(tmp_path, guarded, other, lambda run: run.steps(8, proposed=[10.0]), 0.01)

@@ -11,6 +11,7 @@ from guardband.replay.live import Live
 from guardband.report.watch import Viewer
 from guardband.runlog.records import encode
 from guardband.scenario import load_scenario, scenario_from_dict, scenario_to_dict
+from guardband.scenario.changes import limits_in_force
 from guardband.wire.messages import VERSION
 from guardband.wire.orders import Pulse, State
 from tests.runlog.making import Run
@@ -54,7 +55,7 @@ def house(**tables):
 
 def state(**fields):
     blank = {int: 0, bool: False, str: ""}
-    values = {field.name: blank.get(field.type) for field in msgspec.structs.fields(State)}
+    values = {x.name: blank.get(x.type) for x in msgspec.structs.fields(State) if x.required}
     values |= {name: {} for name in ("outputs", "inputs", "margins", "setpoint", "limits")}
     return State(**values | fields)
 
@@ -89,13 +90,29 @@ class Scene(Run):
         super().__init__(path, scenario, **options)
         self.hear, self.clock, self._period_s = hear, clock, scenario.period_s
         self.state = {"name": scenario.name, "connected": True, "mode": "auto", "steps": 0}
+        self.step = None
         self.pulse()
 
     def pulse(self, after_s=0.0):
         header, scenario = self.log.header, scenario_to_dict(self.controller.scenario)
-        told = (state(**self.state), header.limit_names, scenario, self.log.now() + after_s)
+        self.told = state(**self.state | self._in_force())
+        told = (self.told, header.limit_names, scenario, self.log.now() + after_s)
         ahead = self.controller.ahead() if hasattr(self.controller, "ahead") else None
         self.hear(encode(Pulse(VERSION, header.run, *told, "run", header.parameter_names, ahead)))
+
+    def _in_force(self):
+        law, scenario = self.controller, self.controller.scenario
+        signals = dict(
+            zip(scenario.signal, getattr(self.step, "signals", None) or (), strict=False)
+        )
+        setpoint = {
+            name: signals.get(x, 0) if isinstance(x, str) else x
+            for name, x in scenario.setpoint.items()
+        }
+        found = {"setpoint": setpoint, "limits": limits_in_force(scenario, self.tick, signals)}
+        if scenario.signal:
+            found |= {"forecasts": law.forecasts(), "recipe": law.recipe()}
+        return found
 
     def steps(self, count, *, missed=0, mode="auto", **options):
         for _ in range(count):

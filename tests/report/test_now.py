@@ -15,6 +15,7 @@ from guardband.report.metrics import LiveMetrics
 from guardband.report.now import AMBER, GREEN, RED, conditions, is_current
 from guardband.report.readings import Readings
 from guardband.report.run import plots
+from guardband.report.run_words import key_figures
 from guardband.runlog.records import Event, Step, encode
 from guardband.scenario import load_scenario
 from tests.report.scenes import EXAMPLES, Clock, Scene, heater, house, samples
@@ -33,7 +34,7 @@ class Watched(Scene):
 
     def cards(self):
         summary = self.live.summary()
-        cards = Readings(summary, self.state["mode"], is_current(self.live, summary)).cards()
+        cards = Readings(summary, self.told, is_current(self.live, summary)).cards()
         return {card.name: card for card in cards}
 
     def metrics(self):
@@ -166,25 +167,29 @@ def test_only_a_factor_that_is_off_beyond_doubt_has_drifted(scene):
 
 def test_a_forecast_that_has_run_out_is_flagged_and_measured(tmp_path):
     with Watched(tmp_path, house()) as scene:
-        scene.controller.set_forecast("outdoor", [0, 1000], [0, 0])
-        for steps, headline in ((2, "All is well"), (1, "A forecast has run out")):
-            scene.steps(steps)
+        for ends_s, headline in ((1e6, "All is well"), (1000, "A signal is out of date")):
+            scene.tell("forecast", "outdoor", [0, ends_s], [0, 0])
+            scene.steps(1)
             assert scene.top()[0][1] == headline
-        found = {key: x for key, x in scene.metrics().items() if "forecast" in key[0]}
-    assert found == {
-        ("guardband_forecast_age_seconds", "outdoor"): pytest.approx(1800),
-        ("guardband_forecast_left_seconds", "outdoor"): pytest.approx(-800),
-    }
+            assert scene.metrics()["guardband_forecast_stale", "outdoor"] == (ends_s == 1000)
+    assert scene.detail() == "outdoor: its forecast has run out."
+    found = [scene.metrics()[f"guardband_forecast_{x}_seconds", "outdoor"] for x in ("age", "left")]
+    assert found == pytest.approx([900, -800])
 
 
 def test_a_moving_set_point_and_a_cap_are_shown_at_their_present_values(tmp_path):
     cap = {"name": "fuse", "terms": {"power": 1}, "max": "most"}
     signals = {"ramp": {"formula": "21 + t / 10"}, "most": {"formula": "90 - t"}}
-    scenario = heater(setpoint={"sensor": "ramp"}, signal=signals, constraint=[cap])
+    scenario = heater(
+        setpoint={"sensor": "ramp"}, signal=signals, constraint=[cap], recipe={"signals": ["ramp"]}
+    )
     with Watched(tmp_path, scenario) as scene:
+        scene.tell("recipe", "start")
         scene.steps(11)
     cards, summary = scene.cards(), scene.live.summary()
     assert cards["temperature"].notes == ["set point 22 °C"]
+    assert cards["recipe"][1:3] == ("running", ["its clock reads 11.0 s"])
+    assert key_figures(summary)[4][0] == "RMS error of sensor"
     assert cards["power (input)"].notes[1] == "fuse: at most 80 %"
     assert summary.signal("setpoint")[0][[0, -1], 2] == pytest.approx([21, 22])
     assert "set point" in plan_ahead(summary, scene.live.pulse.ahead)

@@ -129,7 +129,13 @@ def test_a_priced_run_has_its_bill_and_its_dear_hours(tmp_path):
     write_report(summary, tmp_path / "a.html")
     assert summary.bill == pytest.approx(2 * (4 * 0.1 + 1 * 0.5))
     assert "<b>1.80</b>on the bill" in (tmp_path / "a.html").read_text()
-    comfort = figures(tmp_path / "a.html")[0]
+    comfort, *others = figures(tmp_path / "a.html")
+    [heat] = [figure["data"] for figure in others if "yaxis2" in figure["layout"]]
+    assert (heat[1]["name"], heat[-1]["yaxis"], heat[-1]["y"][15:17]) == (
+        "applied",
+        "y2",
+        [0.1, 0.5],
+    )
     [dear] = comfort["layout"]["shapes"]
     assert ((dear["x0"], dear["x1"]), comfort["data"][0]["y"][7:9]) == ((14400, 18900), [16, 20])
 

@@ -7,6 +7,7 @@ from mcap.reader import make_reader
 from mcap.writer import Writer
 
 from guardband.build import build_controller
+from guardband.runlog.records import Told
 from guardband.runlog.writer import LogWriter
 from guardband.scenario import load_scenario, scenario_from_dict, scenario_to_dict
 from guardband_sim import build_plant
@@ -36,13 +37,13 @@ class Run:
     def __exit__(self, *_):
         self.log.close()
 
-    def steps(self, count, *, missed=0, reading=None, manual=None, mode="auto", age=None):
+    def steps(self, count, *, missed=0, reading=None, manual=None, mode="auto", **given):
         for _ in range(count):
             for _ in range(missed):
                 self.plant.step(self.applied)
             self.tick += missed
             y = self.plant.measure()[0].tolist() if reading is None else reading
-            decision = self.controller.step(y, self.applied, missed=missed, age=age)
+            decision = self.controller.step(y, self.applied, missed=missed, **given)
             sent = manual or decision.u.tolist()
             self.step = self.log.step(
                 self.tick,
@@ -52,7 +53,7 @@ class Run:
                 sent=None if mode == "shadow" else sent,
                 mode=mode,
                 missed=missed,
-                age=age,
+                **given,
             )
             self.plant.step(sent)
             self.tick, self.applied = self.tick + 1, sent
@@ -60,6 +61,10 @@ class Run:
     def change(self, scenario):
         self.controller.update(scenario)
         self.log.changed(scenario)
+
+    def tell(self, *fields):
+        self.controller.tell(told := Told(0.0, *fields))
+        self.log.told(told)
 
     def reset(self, tick=0):
         self.tick = tick

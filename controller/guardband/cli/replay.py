@@ -85,19 +85,27 @@ def _resimulate(
 
     with tempfile.TemporaryDirectory() as folder:
         result, costs, path = resimulate(log, other, new_log or Path(folder))
-        summaries = {"logged": summarise(log), "resimulated": summarise(open_log(path))}
+        again = open_log(path)
+        summaries = {"logged": summarise(log), "resimulated": summarise(again)}
     if page:
         runs = list(summaries.values())
-        write_whatif_page(page, [log.scenario, other], runs, costs, result.notes)
+        write_whatif_page(page, [log.scenario, again.scenario], runs, costs, result.notes)
     sides = {
-        side: {"cost": cost, "limits": list(map(asdict, summary.limits.results()))}
+        side: {
+            "cost": cost,
+            "bill": summary.bill,
+            "rms_errors": summary.rms_errors,
+            "limits": list(map(asdict, summary.limits.results())),
+        }
         for (side, summary), cost in zip(summaries.items(), costs, strict=True)
     }
     _show(result, "resimulation", as_json, log=new_log and path, report=page, **sides)
     if not as_json:
         for (side, summary), cost in zip(summaries.items(), costs, strict=True):
-            price = "" if cost is None else f": mean stage cost {cost:.4g}"
-            print(f"\n{side.capitalize()}{price}")
+            figures = {"mean stage cost": cost, "bill": summary.bill}
+            figures |= {f"RMS error of {name}": x for name, x in summary.rms_errors.items()}
+            known = ", ".join(f"{name} {x:.4g}" for name, x in figures.items() if x is not None)
+            print(f"\n{side.capitalize()}: {known}".rstrip(": "))
             print_limits(summary, console())
         if page:
             print(f"Report: {page}")

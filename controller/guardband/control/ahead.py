@@ -5,7 +5,7 @@ import numpy as np
 from guardband.control.state import State
 from guardband.control.step import Stepper
 from guardband.model import Array
-from guardband.wire.ahead import Ahead, Freshness, Track
+from guardband.wire.ahead import Ahead, Track
 
 # Beside the plan's own checkpoints, which lie too far apart to show when a price changes.
 _EVEN_POINTS = 64
@@ -13,9 +13,9 @@ _EVEN_POINTS = 64
 
 @np.errstate(all="ignore")
 def plan_ahead(stepper: Stepper, state: State) -> Ahead | None:
-    """Up to the last knot. None if the law makes no plan, or has no reading to plan from."""
+    """Up to the last knot. None unless the default law drives, with a reading to plan from."""
     design, goal, timeline = stepper.design, stepper.aim.goal, stepper.timeline
-    if not design.task.plans or state.fresh or state.sensing.blind[0]:
+    if design.task.law != "default" or state.fresh or state.sensing.blind[0]:
         return None
     grid, model, limits, plan = design.grid, design.model, goal.limits, state.law.solution
     knots = np.array(grid.times[: grid.knots[-1] + 1])
@@ -29,13 +29,7 @@ def plan_ahead(stepper: Stepper, state: State) -> Ahead | None:
     g = limits.bounds(stage, signals)
     value = limits.signs * (limits.margins(stage, x, u, signals) + g)
     backoff = between @ np.vstack([plan.backoff_ahead[0, :1], plan.backoff_ahead[0]])
-    setpoints, forecasts = goal.setpoints, {}
-    now_s = timeline.now_s(state.future) - model.stated.period_s
-    for index, signal in enumerate(design.task.signals):
-        if np.isfinite(ends_s := timeline.ends_s(state.future, index)):
-            last = state.future.forecast(signal.name)
-            age_s = max(now_s - last.issued_s, 0) if last else None
-            forecasts[signal.name] = Freshness(age_s, ends_s - now_s)
+    setpoints = goal.setpoints
     return Ahead(
         (ticks * model.stated.period_s).tolist(),
         _tracks(limits.names, value=value, band=backoff, aim=limits.signs * g),
@@ -46,7 +40,6 @@ def plan_ahead(stepper: Stepper, state: State) -> Ahead | None:
             value=signals,
             band=timeline.deviations(state.future, ticks - 1)[0],
         ),
-        forecasts,
     )
 
 

@@ -13,7 +13,6 @@ from guardband.replay.summary import Summary
 from guardband.runlog.arrays import Block, same_signals
 from guardband.runlog.records import Event, Header, Step
 from guardband.scenario import scenario_from_dict
-from guardband.wire.ahead import Freshness
 from guardband.wire.messages import VERSION
 from guardband.wire.orders import Pulse, State
 
@@ -63,10 +62,6 @@ class Live:
             return False
         overdue = self._heard_at - self._stepped_at > 2 * self._summary.scenario.period_s + 1
         return not self.pulse.state.connected or (self.step is not None and overdue)
-
-    @property
-    def forecasts(self) -> dict[str, Freshness]:
-        return self.pulse.ahead.forecasts if self.pulse and self.pulse.ahead else {}
 
     @property
     def lost_share(self) -> float:

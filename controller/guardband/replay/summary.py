@@ -1,7 +1,7 @@
 """What a run did, gathered block by block in bounded memory, for a report or a live page."""
 
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ from guardband.runlog.arrays import Block, Steps, as_arrays, blocks, vectors, wi
 from guardband.runlog.reader import Log
 from guardband.runlog.records import AUTO, Event, Header, Reset, Step
 from guardband.scenario import Scenario
+from guardband.scenario.arrays import signal_row
 
 # What can be said of a step, as the timeline and the counts name it.
 FLAGS = ("free", "constrained", "infeasible", "safe", "saturated", "fault", "missed", "undriven")
@@ -69,6 +70,8 @@ class Summary:
         self.readings, self.read_at_s = np.full((2, len(scenario.outputs)), np.nan)
         # None unless the inputs have a price.
         self.bill: float | None = None
+        # For each set point: the sum of the squared errors, and how many there are.
+        self._errors: dict[str, Array] = defaultdict(lambda: np.zeros(2))
         self._prices = np.zeros(len(scenario.model.inputs))
         # None unless this is an excerpt of the run.
         self.omitted: Omitted | None = None
@@ -102,6 +105,11 @@ class Summary:
         """At the last step."""
         names = self.header.parameter_names
         return parameters_at(self.last, names, self.scenario) if self.last else []
+
+    @property
+    def rms_errors(self) -> dict[str, float]:
+        """Of the estimate from each set point."""
+        return {name: math.sqrt(total / n) for name, (total, n) in self._errors.items() if n}
 
     def latest(self, field: str) -> Array:
         """One of the last step's lists, with NaN for what it lacks."""
@@ -155,6 +163,10 @@ class Summary:
             if seen.any():
                 self.readings[output] = steps.y[seen, output][-1]
                 self.read_at_s[output] = steps.time_s[seen][-1]
+        for name, target in self.scenario.setpoint.items():
+            value = steps.estimate @ signal_row(self.scenario, {name: 1})
+            errors = value - self._values([target], steps)[:, 0]
+            self._errors[name] += np.nansum(errors**2), np.isfinite(errors).sum()
         self.flags.update(dict(zip(FLAGS, flags.sum(axis=0).tolist(), strict=True)))
         self.modes.update(steps.mode.tolist())
         self.late.add(steps.late_s)
@@ -199,7 +211,16 @@ class Summary:
             "parameters_high": steps.parameters + DEVIATIONS * steps.deviations,
             **{
                 name: getattr(steps, name)
-                for name in ("y", "estimate", "applied", "u", "margins", "psi", *BACKOFF_CAUSES)
+                for name in (
+                    "y",
+                    "estimate",
+                    "applied",
+                    "u",
+                    "proposed",
+                    "margins",
+                    "psi",
+                    *BACKOFF_CAUSES,
+                )
             },
         }
 

@@ -1,25 +1,25 @@
 """What another tuning would have done: on the logged readings, or re-simulated in closed loop."""
 
 import math
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from guardband.build import build_controller
 from guardband.control.decision import Decision
 from guardband.design.steady import reference
 from guardband.errors import InputError
 from guardband.model import Array
 from guardband.replay.comparison import Comparison
+from guardband.replay.offset import Offset
 from guardband.replay.recompute import Replay, decide, outcome
-from guardband.runlog.arrays import Block, as_arrays, blocks, vectors
+from guardband.replay.rival import Rival
+from guardband.runlog.arrays import Block, as_arrays, vectors
 from guardband.runlog.reader import Log
-from guardband.runlog.records import AUTO, Checkpoint, Reset
+from guardband.runlog.records import AUTO
 from guardband.runlog.writer import LogWriter, Rotation
-from guardband.scenario import Scenario, with_limit, with_setpoint
+from guardband.scenario import Scenario
 from guardband.scenario.arrays import input_bounds
 from guardband.scenario.compile import compile_model, compile_task
 
@@ -32,7 +32,7 @@ Costs = Sequence[float | None]
 
 def compare_decisions(log: Log, other: Scenario) -> Replay:
     """The other tuning sees what the plant really did; its commands act on nothing."""
-    rival, comparison = _Rival(log, other), Comparison({"u": other.model.inputs})
+    rival, comparison = Rival(log, other), Comparison({"u": other.model.inputs})
     for block in rival.blocks():
         comparison.add(block.records, decide(rival.controller, block.records))
     return outcome(log, comparison, rival.notes)
@@ -41,13 +41,13 @@ def compare_decisions(log: Log, other: Scenario) -> Replay:
 def resimulate(log: Log, other: Scenario, path: str | Path) -> tuple[Replay, Costs, Path]:
     """Close the loop round the other tuning, under the logged disturbances, and log that run.
 
-    Whatever the logged model does not explain is taken as disturbance and sensor noise. By
-    superposition, the new readings are then the logged ones plus the model's response to the
-    change of input, so that no state has to be estimated.
+    Whatever the logged model does not explain is taken as disturbance and sensor noise. The new
+    readings are then the logged ones plus the model's response to the change of input.
     """
-    rival, comparison = _Rival(log, other), Comparison({"u": other.model.inputs})
+    rival, comparison = Rival(log, other), Comparison({"u": other.model.inputs})
     meter = _CostMeter(log)
     whole = Rotation(every_s=math.inf, max_mb=math.inf)
+    other = rival.controller.scenario
     with LogWriter(path, other, rival.controller, rotation=whole, purpose="resimulation") as writer:
         writer.lockstep, rival.writer = True, writer
         loop = _Loop(log, rival, writer)
@@ -60,108 +60,33 @@ def resimulate(log: Log, other: Scenario, path: str | Path) -> tuple[Replay, Cos
     return outcome(log, comparison, rival.notes), meter.costs(), writer.path
 
 
-class _Rival:
-    """The other scenario's controller, given the logged resets and the operator's changes."""
-
-    def __init__(self, log: Log, other: Scenario) -> None:
-        _check_signals(log.scenario, other)
-        self.controller = build_controller(other)
-        self.notes: list[str] = []
-        self.writer: LogWriter | None = None
-        # Whether the controller began anew just before the current block.
-        self.restarted = False
-        self._log, self._logged = log, log.scenario
-
-    def blocks(self) -> Iterator[Block]:
-        """Those with steps, each once the controller stands ready for it."""
-        next_tick = None
-        for block in blocks(self._log):
-            if block.scenario != self._logged:
-                self._follow_operator(block.scenario)
-            if any(isinstance(record, Reset) for record in block.before):
-                next_tick = None
-            if not block.records:
-                continue
-            tick = block.records[0].tick - block.records[0].missed
-            resumes = any(isinstance(record, Checkpoint) for record in block.before)
-            self.restarted = next_tick is None or (resumes and tick != next_tick)
-            if self.restarted:
-                self.controller.reset(max(tick, 0))
-                if self.writer:
-                    self.writer.reset(max(tick, 0))
-            next_tick = block.records[-1].tick + 1
-            yield block
-
-    def _follow_operator(self, after: Scenario) -> None:
-        before, self._logged = self._logged, after
-        try:
-            changed = _with_changes(self.controller.scenario, before, after)
-            self.controller.update(changed)
-        except InputError as error:
-            self.notes.append(f"An operator's change does not fit the other scenario: {error}")
-        else:
-            if self.writer:
-                self.writer.changed(changed)
-
-
-def _check_signals(logged: Scenario, other: Scenario) -> None:
-    for key, ours, theirs in (
-        ("inputs", logged.model.inputs, other.model.inputs),
-        ("outputs", logged.outputs, other.outputs),
-        ("rate_hz", f"{logged.rate_hz:.9g}", f"{other.rate_hz:.9g}"),
-    ):
-        if ours != theirs:
-            raise InputError(f"--scenario: expected the log's {key}, {ours}, got {theirs}")
-
-
-def _with_changes(other: Scenario, before: Scenario, after: Scenario) -> Scenario:
-    moved = {name: x for name, x in after.setpoint.items() if before.setpoint.get(name) != x}
-    other = with_setpoint(other, {name: x for name, x in moved.items() if not isinstance(x, str)})
-    tables = zip(
-        [*before.constraint, *before.joint], [*after.constraint, *after.joint], strict=False
-    )
-    for old, new in tables:
-        keys = [k for k in ("min", "max", "risk") if getattr(old, k, None) != getattr(new, k, None)]
-        if keys:
-            other = with_limit(
-                other, getattr(new, "name", ""), **{k: getattr(new, k) for k in keys}
-            )
-    return other
-
-
 class _Loop:
-    """Tracks how far the re-simulated plant has moved from the logged one."""
+    """The other tuning, on the logged readings as its own commands have moved them."""
 
-    def __init__(self, log: Log, rival: _Rival, writer: LogWriter) -> None:
-        self._rival, self._writer = rival, writer
-        self._model = compile_model(log.scenario)
+    def __init__(self, log: Log, rival: Rival, writer: LogWriter) -> None:
+        self._rival, self._writer, self._offset = rival, writer, Offset(log.scenario)
         inputs = input_bounds(rival.controller.scenario)
         self._low, self._high = inputs.low, inputs.high
-        self._restart()
-
-    def _restart(self) -> None:
-        model = self._model
-        self._state = np.zeros(model.n)
-        # The changes of input still in the dead time, newest first.
-        self._inputs = deque([np.zeros(model.m)] * (model.delay + 2), model.delay + 2)
         self._command: Array | None = None
         self._logged_command: Array | None = None
 
     def run(self, block: Block) -> tuple[list[Decision], Array]:
         """The decisions, and at each step the change in the state and the applied input."""
         if self._rival.restarted:
-            self._restart()
-        model, records = self._model, block.records
-        readings = vectors(records, "y", len(model.C))
-        applied, sent = vectors(records, "applied", model.m), vectors(records, "sent", model.m)
-        decisions, shifts = [], np.empty((len(records), model.n + model.m))
+            self._offset.restart()
+            self._command = self._logged_command = None
+        controller, records, m = self._rival.controller, block.records, len(self._low)
+        readings = vectors(records, "y", len(block.scenario.outputs))
+        applied, sent, proposed = (vectors(records, x, m) for x in ("applied", "sent", "proposed"))
+        decisions, shifts = [], []
         for k, step in enumerate(records):
             u = self._applied(applied[k])
             change = np.nan_to_num(u - applied[k])
-            self._advance(change, 1 + step.missed, step.time_s)
-            y = readings[k] + model.C @ self._state
+            self._offset.advance(step, change)
+            y = readings[k] + self._offset.of_readings(step)
             age = None if step.age is None else np.array(step.age, float)
-            decision = self._rival.controller.step(y, u, missed=step.missed, age=age)
+            asked = proposed[k] if controller.scenario.control.law == "filter" else None
+            decision = controller.step(y, u, missed=step.missed, age=age, proposed=asked)
             driven = step.mode in _DRIVEN
             self._command = decision.u if driven else None
             self._logged_command = None if step.sent is None else sent[k]
@@ -174,11 +99,12 @@ class _Loop:
                 mode=AUTO if driven else step.mode,
                 missed=step.missed,
                 age=step.age,
+                proposed=asked,
                 time_s=step.time_s,
             )
             decisions.append(decision)
-            shifts[k, : model.n], shifts[k, model.n :] = self._state, change
-        return decisions, shifts
+            shifts.append(np.append(self._offset.state, change))
+        return decisions, np.array(shifts)
 
     def _applied(self, logged: Array) -> Array:
         if self._command is None:
@@ -189,14 +115,6 @@ class _Loop:
         slip: Array = np.nan_to_num(logged - self._logged_command)
         return (self._command + slip).clip(self._low, self._high)
 
-    def _advance(self, change: Array, ticks: int, time_s: float) -> None:
-        model, inputs = self._model, self._inputs
-        for _ in range(ticks):
-            inputs.appendleft(change)
-            self._state = model.A @ self._state + model.B @ inputs[-2] + model.B_late @ inputs[-1]
-        if not np.abs(self._state).max() < 1e25:
-            raise InputError(f"--resimulate: the other tuning loses the plant by {time_s:g} s")
-
 
 class _CostMeter:
     def __init__(self, log: Log) -> None:
@@ -204,7 +122,9 @@ class _CostMeter:
         self._sums, self._steps = np.zeros(2), 0
 
     def add(self, block: Block, shifts: Array) -> None:
-        if block.scenario.cost is None:
+        # A set point that moves has no steady state from which to measure a cost.
+        cost, moves = block.scenario.cost, str in map(type, block.scenario.setpoint.values())
+        if cost is None or cost.Q is None or moves:
             return
         steps = as_arrays(block, self._limit_names)
         task = compile_task(block.scenario)

@@ -20,7 +20,7 @@ def live_parts(live: Live) -> list[Html]:
     state, time_s = live.pulse.state, max(live.pulse.time_s, summary.end_s)
     current = is_current(live, summary)
     mode = f"{state.mode} mode" if live.up else "last heard"
-    now.append(cards(Readings(summary, state.mode, current).cards()))
+    now.append(cards(Readings(summary, state, current).cards()))
     now.append(paragraph(f"{state.name} · {mode} · {moment(time_s)} into the run", "note"))
     totals = [heading("Since watching began"), *statistics(summary)]
     if state.dropped:

@@ -10,7 +10,6 @@ from prometheus_client.registry import Collector
 from guardband.replay.live import Live
 from guardband.replay.summary import BACKOFF_CAUSES, Summary
 from guardband.runlog.records import Step
-from guardband.wire.ahead import Freshness
 from guardband.wire.orders import State
 
 
@@ -27,7 +26,7 @@ class LiveMetrics(Collector):
             return
         yield from _of_state(live.pulse.state)
         yield from _of_summary(summary)
-        yield from _of_forecasts(live.forecasts)
+        yield from _of_forecasts(live.pulse.state)
         if live.step:
             yield _one("last_step_age_seconds", "Time since the last step.", live.step_age_s)
             yield from _of_step(live.step, summary)
@@ -72,11 +71,14 @@ def _of_step(step: Step, summary: Summary) -> Iterator[Metric]:
     yield _one("late_seconds", "How late the last sample was taken.", step.late_s)
 
 
-def _of_forecasts(forecasts: dict[str, Freshness]) -> Iterator[Metric]:
-    names = list(forecasts)
-    ages, left = [x.age_s for x in forecasts.values()], [x.left_s for x in forecasts.values()]
-    yield _each("forecast_age_seconds", "Since the forecast came.", "signal", names, ages)
-    yield _each("forecast_left_seconds", "Until it runs out.", "signal", names, left)
+def _of_forecasts(state: State) -> Iterator[Metric]:
+    found = state.forecasts.values()
+    for name, text, values in (
+        ("forecast_stale", "Late, short or missing.", [x.trouble is not None for x in found]),
+        ("forecast_age_seconds", "Since it came.", [x.age_s for x in found]),
+        ("forecast_left_seconds", "Until it runs out.", [x.ends_in_s for x in found]),
+    ):
+        yield _each(name, text, "signal", list(state.forecasts), values)
 
 
 def _of_learning(summary: Summary) -> Iterator[Metric]:

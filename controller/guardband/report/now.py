@@ -139,9 +139,8 @@ def _of_control(live: Live, summary: Summary, state: State) -> Iterator[Conditio
     elif state.mode == "auto" and summary.last and summary.last.branch == Branch.INFEASIBLE:
         detail = "No input can hold every risk, so the law breaks the limits as little as it can."
         yield Condition(AMBER, "Giving way", detail)
-    if stale := [name for name, each in live.forecasts.items() if each.left_s < 0]:
-        detail = f"None reaches the present for {listed(stale)}, so the law keeps wider margins."
-        yield Condition(AMBER, "A forecast has run out", detail)
+    if stale := [f"{name}: {x.trouble}" for name, x in state.forecasts.items() if x.trouble]:
+        yield Condition(AMBER, "A signal is out of date", f"{listed(stale)}.")
     if live.lost_share > _LOST_SHARE:
         detail = f"In the last few seconds, {percent(live.lost_share)} had no command in time."
         yield Condition(AMBER, "Ticks are being missed", detail)

@@ -8,21 +8,19 @@ from guardband.report.now import AMBER, RED, dead_sensors, discomfort, tone_of
 from guardband.report.page import Card
 from guardband.report.words import amount, moment, sum_of
 from guardband.scenario.arrays import signal_row
-from guardband.scenario.changes import limits_in_force
 from guardband.scenario.schema import Constraint
 from guardband.scenario.stages import stages
 from guardband.scenario.units import measured_states, unit_of, unit_of_limit, unit_of_sum
+from guardband.wire.orders import State
 
 
 class Readings:
     """Unless `current`, no number is shown as if it were the present one."""
 
-    def __init__(self, summary: Summary, mode: str, current: bool) -> None:
-        self._summary, self._scenario, self._mode = summary, summary.scenario, mode
+    def __init__(self, summary: Summary, state: State, current: bool) -> None:
+        self._summary, self._scenario, self._state = summary, summary.scenario, state
         self._current, self._dead = current, dead_sensors(summary)
-        scenario, tick = self._scenario, summary.last.tick if summary.last else 0
-        self._signals = dict(zip(scenario.signal, summary.latest("signals").tolist(), strict=True))
-        self._limits = limits_in_force(scenario, tick, self._signals)
+        scenario, tick = self._scenario, state.tick or 0
         self._constraints = [
             [form for at_s, form in stages(each) if at_s <= tick * scenario.period_s][-1]
             for each in scenario.constraint
@@ -30,7 +28,10 @@ class Readings:
         self._rows = summary.limits.rows
 
     def cards(self) -> list[Card]:
-        return [*self._outputs(), *self._estimates(), *self._budgets(), *self._inputs()]
+        found = [*self._outputs(), *self._estimates(), *self._budgets(), *self._inputs()]
+        if self._current and (recipe := self._state.recipe):
+            found.append(Card("recipe", recipe[0], [f"its clock reads {moment(recipe[1])}"], ""))
+        return found
 
     def _outputs(self) -> Iterator[Card]:
         summary, scenario, reads = self._summary, self._scenario, measured_states(self._scenario)
@@ -84,7 +85,7 @@ class Readings:
         for name, limits, value in zip(
             scenario.model.inputs, scenario.input_limits, applied, strict=True
         ):
-            unit, manual = unit_of(scenario, name), self._mode == "manual"
+            unit, manual = unit_of(scenario, name), self._state.mode == "manual"
             notes = [f"range {text}"] if (text := _bounds(limits.min, limits.max, unit)) else []
             notes += self._aims([{name: 1.0}], unit)[0] + ["set by hand"] * manual
             yield _card(f"{name} (input)", value, unit, notes, AMBER if manual else "", stale_s)
@@ -95,20 +96,17 @@ class Readings:
 
     def _aims(self, sums: list[dict[str, float]], unit: str) -> tuple[list[str], str]:
         """The set points and limits on any of these sums, and the tone of the worst."""
-        notes = [
-            f"set point {amount(self._signals[x] if isinstance(x, str) else x, unit, 6)}"
-            for name, x in self._scenario.setpoint.items()
-            if {name: 1.0} in sums
-        ]
+        setpoints = self._state.setpoint.items()
+        notes = [f"set point {amount(x, unit, 6)}" for name, x in setpoints if {name: 1.0} in sums]
         limits, tone = self._against([x for x in self._constraints if x.terms in sums], unit)
         return notes + limits, tone
 
     def _against(self, constraints: list[Constraint], unit: str) -> tuple[list[str], str]:
         notes, tones = [], set()
         for each in constraints:
-            limit, rows = self._limits[each.name], self._rows.get(each.name, {})
+            limit, rows = self._state.limits.get(each.name, {}), self._rows.get(each.name, {})
             notes.append(f"{each.name}: {_bounds(limit.get('min'), limit.get('max'), unit)}")
-            tones |= {tone_of(self._summary, row, self._mode) for row in rows}
+            tones |= {tone_of(self._summary, row, self._state.mode) for row in rows}
         return notes, next((tone for tone in (RED, AMBER) if tone in tones), "")
 
 

@@ -84,7 +84,7 @@ def plots(summary: Summary) -> Html:
         *section(*margins, drawn.margins()),
         *section("States", "", drawn.states()),
         *section("Inputs", "", drawn.inputs()),
-        *section("Prices and other signals", "", drawn.signals()),
+        *section("Signals and bill", "", drawn.signals()),
         *backoffs(summary, lines),
         *learned(summary, lines),
         *section("Branch and events", "", [drawn.timeline()]),

@@ -20,7 +20,7 @@ from guardband.report.lines import (
     filled,
     rounded,
 )
-from guardband.report.page import Html, label
+from guardband.report.page import Html, in_unit, label
 from guardband.report.words import subject_of
 from guardband.scenario.units import measured_states, unit_of, unit_of_limit
 
@@ -42,6 +42,14 @@ _SHADE = {
     "opacity": 0.15,
     "line": {"width": 0},
 }
+_RIGHT = {
+    "overlaying": "y",
+    "side": "right",
+    "showgrid": False,
+    "fixedrange": True,
+    "rangemode": "tozero",
+    "tickmode": "auto",
+}
 # More would be a blur, and slow to draw.
 _MOST_SHADED = 100
 
@@ -50,6 +58,7 @@ class RunPlots:
     def __init__(self, summary: Summary, lines: Lines) -> None:
         self._summary, self._scenario, self._lines = summary, summary.scenario, lines
         self._policy = self._scenario.control.law == "policy"
+        self._prices = self._scenario.cost.price if self._scenario.cost else {}
         self.dear = self._dear_hours()
 
     def limits(self) -> list[Html]:
@@ -109,12 +118,20 @@ class RunPlots:
         for index, name in enumerate(self._scenario.model.inputs):
             # What a sample reports as applied is what was in force up to it.
             traces = lines.line("u", index, "law's command", AMBER, shape="hv")
+            if self._scenario.control.law == "filter":
+                traces = lines.line("proposed", index, "proposed", PINK, shape="hv") + traces
             traces += lines.line("applied", index, "applied", BLUE, shape="vh")
             limits = self._scenario.input_limits[index]
             low, high = (side[:, index] for side in self._summary.signal("applied"))
             near = _near([limits.min, limits.max], np.fmin.reduce(low), np.fmax.reduce(high))
             traces += lines.levels(near, "input limit")
-            plots.append(lines.plot(name, traces, unit_of(self._scenario, name), shapes=self.dear))
+            layout: Trace = {"shapes": self.dear}
+            if isinstance(price := self._prices.get(name), str):
+                column = list(self._scenario.signal).index(price)
+                tariff = lines.line("signals", column, f"{price} (right)", ORANGE, shape="hv")
+                traces += [trace | {"yaxis": "y2"} for trace in tariff]
+                layout["yaxis2"] = _RIGHT | in_unit(unit_of(self._scenario, price))
+            plots.append(lines.plot(name, traces, unit_of(self._scenario, name), **layout))
         return plots
 
     def signals(self) -> list[Html]:
@@ -123,7 +140,7 @@ class RunPlots:
         plots = [
             lines.plot(name, lines.line("signals", index, "value", BLUE), unit_of(scenario, name))
             for index, name in enumerate(scenario.signal)
-            if name not in drawn_elsewhere(scenario) and name not in scenario.outputs
+            if name not in (*drawn_elsewhere(scenario), *scenario.outputs, *self._prices.values())
         ]
         if self._summary.bill is not None:
             plots.append(lines.plot("bill", lines.line("bill", 0, "so far", BLUE), ""))
@@ -172,7 +189,7 @@ class RunPlots:
 
     def _dear_hours(self) -> list[Trace]:
         """Shading for where some price is in the upper half of its range."""
-        prices = self._scenario.cost.price.values() if self._scenario.cost else ()
+        prices = self._prices.values()
         columns = [index for index, name in enumerate(self._scenario.signal) if name in prices]
         high = self._summary.signal("signals")[1][:, columns]
         dear = (high > (np.fmin.reduce(high) + np.fmax.reduce(high)) / 2).any(axis=1)

@@ -7,7 +7,7 @@ from guardband.replay.run_limits import CONFIDENCE, LimitResult
 from guardband.replay.summary import Summary
 from guardband.report.alarms import alarms
 from guardband.report.words import amount, count, listed, moment, money, percent, span
-from guardband.scenario.units import unit_of_limit
+from guardband.scenario.units import unit_of, unit_of_limit
 
 
 def conclusion(summary: Summary, results: list[LimitResult]) -> tuple[Verdict, str, str]:
@@ -140,6 +140,9 @@ def key_figures(summary: Summary) -> list[tuple[str, str]]:
         of_law = []
     if summary.bill is not None:
         of_law.append(("on the bill", money(summary.bill)))
+    for name, error in summary.rms_errors.items():
+        if isinstance(summary.scenario.setpoint.get(name), str):
+            of_law.append((f"RMS error of {name}", amount(error, unit_of(summary.scenario, name))))
     return [
         (f"steps in {span(length_s)}", f"{summary.steps:,}"),
         ("ticks missed", f"{summary.missed:,}"),

@@ -22,7 +22,7 @@ from guardband.report.page import (
 )
 from guardband.report.replay_words import SHOWS
 from guardband.report.run import ZOOM_HINT, subtitle
-from guardband.report.words import listed, money, percent
+from guardband.report.words import amount, listed, money, percent
 from guardband.scenario import Scenario
 from guardband.scenario.differences import differences
 from guardband.scenario.units import unit_of, unit_of_limit
@@ -57,6 +57,8 @@ def write_whatif_page(
 
 
 def _shown(value: Any) -> str:
+    if isinstance(value, bytes):
+        return "a file's points"
     if isinstance(value, list | tuple):
         text = f"[{', '.join(map(_shown, value))}]"
     else:
@@ -69,9 +71,11 @@ def _shown(value: Any) -> str:
 def _outcome(runs: list[Summary], costs: Costs) -> str:
     before, after = (sum(each.outside for each in run.limits.results()) for run in runs)
     crossings = f"{after:,} crossing{'s' * (after != 1)} against {before:,}"
+    # The bill where there is one. With no cost either, the set points move.
     old, new = [run.bill for run in runs] if runs[0].bill else costs
     if not old or new is None:
-        return crossings
+        errors = [f"{name} is off by {new} RMS against {old}" for name, old, new in _errors(runs)]
+        return ", with ".join([*errors[:1], crossings])
     change = round((new - old) / abs(old), 4)
     price = f"{percent(abs(change))} {'more' if change > 0 else 'less'}" if change else "the same"
     return f"It costs {price}, with {crossings}"
@@ -83,8 +87,18 @@ def _cost_rows(runs: list[Summary], costs: Costs) -> list[list[str]]:
     return [
         *[["Mean cost of a step, by the logged weights", *of_steps]] * any(costs),
         *[["Bill, at each run's own prices", *bills]] * any(run.bill for run in runs),
+        *([f"RMS error of {name}", *errors] for name, *errors in _errors(runs)),
         ["Steps that gave way", *(f"{run.flags['infeasible']:,}" for run in runs)],
         ["Steps with an input at its limit", *(f"{run.flags['saturated']:,}" for run in runs)],
+    ]
+
+
+def _errors(runs: list[Summary]) -> list[list[str]]:
+    """For each set point that both runs have: its name, and each run's error from its own."""
+    return [
+        [name, *(amount(run.rms_errors[name], unit_of(run.scenario, name)) for run in runs)]
+        for name in runs[0].rms_errors
+        if name in runs[1].rms_errors
     ]
 
 

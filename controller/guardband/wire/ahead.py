@@ -15,13 +15,6 @@ class Track(msgspec.Struct):
     aim: Numbers | None = None
 
 
-class Freshness(msgspec.Struct):
-    """Since a forecast came, if one has; and until it runs out, which is negative once it has."""
-
-    age_s: float | None
-    left_s: float
-
-
 class Ahead(msgspec.Struct):
     """Times count from the last step. A limit's band is its back-off, and a signal's one σ."""
 
@@ -30,4 +23,3 @@ class Ahead(msgspec.Struct):
     setpoints: dict[str, Track]
     inputs: dict[str, Track]
     signals: dict[str, Track]
-    forecasts: dict[str, Freshness]

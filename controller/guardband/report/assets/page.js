@@ -59,7 +59,7 @@ function draw(element) {
 // The range of the values between two times, with the ends of the lines that run into view.
 function fitted(data, axis, [start, end]) {
   let [low, high] = axis.rangemode === "tozero" ? [0, 0] : [Infinity, -Infinity];
-  for (const { x, y, mode } of data) {
+  for (const { x, y, mode } of data.filter((trace) => !trace.yaxis)) {
     const reach = mode === "markers" ? 0 : 1;
     y.forEach((value, i) => {
       const shown = (x[i + reach] ?? x[i]) >= start && (x[i - reach] ?? x[i]) <= end;
