@@ -161,7 +161,11 @@ def test_only_a_factor_that_is_off_beyond_doubt_has_drifted(scene):
     scene.pretend(parameters=[1.1, 0.5, 1.0, 3.0, 2.0], deviations=[0.1] * 5)
     metrics = scene.metrics()
     drifts = {key[1]: x for key, x in metrics.items() if key[0] == "guardband_parameter_drift"}
-    assert drifts == {"element on element": 0, "power on element": 0.3, "element on sensor": 0}
+    assert drifts == {
+        "element on element": 0,
+        "power on element": pytest.approx(0.2),
+        "element on sensor": 0,
+    }
     assert metrics["guardband_parameter", "delay of power"] == 3
 
 
@@ -198,7 +202,7 @@ def test_a_moving_set_point_and_a_cap_are_shown_at_their_present_values(tmp_path
 def test_a_named_constant_is_set_against_its_own_stated_value():
     scenario = replace(heater(), parameter={"mass": 2.0}, units={"mass": "kg"})
     [mass] = parameters_at(Step(0, 0, [], parameters=[3.0], deviations=[0.1]), ["mass"], scenario)
-    assert (mass.stated, mass.unit, mass.drift) == (2, "kg", pytest.approx(0.8))
+    assert (mass.stated, mass.unit, mass.drift) == (2, "kg", pytest.approx(0.7))
 
 
 def test_a_cause_too_small_to_matter_is_written_as_zero(scene):

@@ -8,7 +8,8 @@ from guardband.scenario import Scenario
 from guardband.scenario.units import per, unit_of
 
 # The band that pages draw round an estimate, and beyond which it differs from what was stated.
-DEVIATIONS = 2.0
+# At two, a model with a dozen true parameters would often seem to have a false one.
+DEVIATIONS = 3.0
 
 Kind = Literal["factor", "constant", "delay", "load"]
 

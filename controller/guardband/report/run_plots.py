@@ -131,7 +131,7 @@ class RunPlots:
                 tariff = lines.line("signals", column, f"{price} (right)", ORANGE, shape="hv")
                 traces += [trace | {"yaxis": "y2"} for trace in tariff]
                 layout["yaxis2"] = _RIGHT | in_unit(unit_of(self._scenario, price))
-            plots.append(lines.plot(name, traces, unit_of(self._scenario, name), **layout))
+            plots.append(lines.plot(name, traces, unit_of(self._scenario, name), 240, **layout))
         return plots
 
     def signals(self) -> list[Html]:
