@@ -1,10 +1,13 @@
 """A lock-step loop that tells a viewer what a daemon would, on a clock that the test moves."""
 
+import io
+import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import resources
 
 import msgspec
+import typer
 from prometheus_client.parser import text_string_to_metric_families
 
 from guardband.replay.live import Live
@@ -58,6 +61,13 @@ def state(**fields):
     values = {x.name: blank.get(x.type) for x in msgspec.structs.fields(State) if x.required}
     values |= {name: {} for name in ("outputs", "inputs", "margins", "setpoint", "limits")}
     return State(**values | fields)
+
+
+def answer_of(command, *arguments, **options):
+    """A command's JSON, without the second that a new process would take."""
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO())) as printed, suppress(typer.Exit):
+        command.command(*arguments, **options, as_json=True)
+    return json.loads(printed.buffer.getvalue())
 
 
 def samples(text):

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from guardband.cli import report as cli_report
 from guardband.link.endpoints import private_endpoint
 from guardband.link.telemetry import Subscriber
 from guardband.scenario import with_limit
@@ -16,8 +17,8 @@ from guardband.wire.orders import Limit, Look
 from tests.daemon.running import daemon
 from tests.link import rig
 from tests.report.browser import Plot, open_page
-from tests.report.scenes import Scene, heater, house, served
-from tests.support import guardband, wait_until
+from tests.report.scenes import Scene, answer_of, heater, house, served
+from tests.support import wait_until
 
 RED, GREEN = "rgb(192, 40, 28)", "rgb(11, 122, 85)"
 
@@ -179,7 +180,7 @@ def test_a_real_daemon_that_loses_its_plant_raises_an_alarm_and_its_report_a_gap
     assert "The plant was lost for" in page.inner_text(".totals")
     times = [float(text[:-2]) for text in page.locator("td[data-column=Time]").all_inner_texts()]
     assert times[0] == max(times) > times[-1]
-    answer = json.loads(guardband("report", running.log, "--json").stdout)
+    answer = answer_of(cli_report, [running.log])
     counts = [int(page.inner_text(".tiles div:nth-child(2) b")), answer["missed"]]
     assert counts == pytest.approx([missed] * 2, rel=0.4)
     with open_page(running.log.with_suffix(".html").as_uri(), browser) as report:

@@ -1,18 +1,19 @@
 """Saved pages in Chromium, with a mouse and with a finger."""
 
-import json
 import re
 
 import pytest
 import tomli_w
 
+from guardband.cli import replay as cli_replay
+from guardband.cli import report as cli_report
 from guardband.replay.summary import summarise
 from guardband.report.run import write_report
 from guardband.report.words import money
 from guardband.runlog.reader import open_log
 from guardband.scenario import load_scenario, scenario_to_dict, with_limit
 from tests.report.browser import PHONE, Plot, open_page
-from tests.report.scenes import EXAMPLES, heater
+from tests.report.scenes import EXAMPLES, answer_of, heater
 from tests.runlog.making import Run, make_log
 from tests.support import guardband
 
@@ -91,7 +92,7 @@ def test_values_fit_a_zoom_and_a_double_click_restores_the_view(report):
 
 def test_an_excerpt_has_its_own_file_and_says_what_it_leaves_out(log, browser):
     whole = log.with_suffix(".html").read_bytes()
-    answer = json.loads(guardband("report", log, "--from=0", "--to=50.5", "--json").stdout)
+    answer = answer_of(cli_report, [log], start_s=0, end_s=50.5)
     assert (answer["excerpt"], log.with_suffix(".html").read_bytes() == whole) == (True, True)
     with open_page(log.with_suffix(".0-50.5s.html").as_uri(), browser) as page:
         assert page.inner_text("h1") == "heater: an excerpt"
@@ -138,8 +139,7 @@ def test_a_thermostats_report_has_its_budget_band_and_bill_and_marks_the_least(t
 def test_the_what_if_page_names_the_change_and_draws_and_prices_both_runs(log, browser, tmp_path):
     other, path = tmp_path / "other.toml", tmp_path / "whatif.html"
     other.write_text(tomli_w.dumps(scenario_to_dict(with_limit(heater(), "too_hot", max=45))))
-    asked = ("replay", log, "--scenario", other, "--resimulate", "-o", path, "--json")
-    answer = json.loads(guardband(*asked).stdout)
+    answer = answer_of(cli_replay, [log], other, resimulate=True, page=path)
     costs = [answer[side]["cost"] for side in ("logged", "resimulated")]
     with open_page(path.as_uri(), browser) as page:
         assert page.inner_text("h1") == "What if constraint.too_hot.max = 45"
