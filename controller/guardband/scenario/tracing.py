@@ -1,6 +1,7 @@
 """A model that is Python code or a CasADi function, as equations. Its log then needs no code."""
 
 import ast
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from numbers import Real
@@ -141,7 +142,10 @@ class _Tracer:
         for index in range(len(symbols)):
             symbols[index] = point[index]
         try:
-            traced = ca.Function("f", [point], [ca.densify(ca.SX(self._call(function, symbols)))])
+            # CasADi warns of any numpy function that is called on its symbols.
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                found = ca.densify(ca.SX(self._call(function, symbols)))
+            traced = ca.Function("f", [point], [found])
             expected = np.ravel(self._call(function, self._probe))
         except Exception as error:
             reason = (
@@ -170,7 +174,11 @@ class _Tracer:
             )
             if code != ca.OP_OUTPUT:
                 latest[traced.instruction_output(k)[0]] = k
-        uses, texts, results = Counter(each for operands in steps for each in operands), [], {}
+        uses, texts, results = (
+            Counter(each for operands in steps for each in operands),
+            list[str](),
+            {},
+        )
         for k, operands in enumerate(steps):
             code = traced.instruction_id(k)
             if code == ca.OP_CONST:
