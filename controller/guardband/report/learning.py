@@ -49,8 +49,8 @@ def learned(summary: Summary, lines: Lines) -> list[Html]:
         )
     note = (
         f"At {moment(summary.end_s)}. × marks a factor on a term of the scenario's model. A load "
-        "is a steady push on a state, which the model leaves out. ± and the bands are three standard "
-        "deviations."
+        "is a steady push on a state, which the model leaves out. ± and the bands are three "
+        "standard deviations."
     )
     found = table(["Parameter", "Stated", "Learned", "Finding"], map(_row, parameters))
     return section("What has been learned", note, plots, found)
