@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from guardband.control.ahead import plan_ahead
 from guardband.control.decision import Branch, Decision, Event, EventKind
 from guardband.control.events import Reporter
 from guardband.control.observation import Observation
@@ -33,6 +34,7 @@ from guardband.scenario.from_arrays import scenario_from_arrays, scenario_from_s
 from guardband.scenario.table import convert, unknown
 from guardband.tables.profiles import with_files_read
 from guardband.telling import take_forecast, take_order, take_time
+from guardband.wire.ahead import Ahead
 
 _LIMIT_KEYS = ("min", "max", "risk")
 
@@ -264,6 +266,10 @@ class Controller:
         ends = (inputs.low[None], inputs.high[None])
         found = self._stepper.capped(np.array([u]), self._state.tick - 1, now, *ends)[0]
         return list((found if np.isfinite(found).all() else inputs.safe).tolist())
+
+    def ahead(self) -> Ahead | None:
+        """The last step's plan, if it made one."""
+        return plan_ahead(self._stepper, self._state)
 
     def gains(self) -> dict[str, Any]:
         gains: dict[str, Any] = msgspec.to_builtins(self.design.gains())
