@@ -14,7 +14,10 @@ settings.load_profile("seeded")
 REAL_TIME = (
     *("campaign/", "cli/", "daemon/", "deploy/", "home/", "link/", "runlog/test_writer", "system/"),
     *("replay/test_playback", "report/", "verify/test_verify_commands"),
-    *(f"bridge/test_{name}" for name in ("hil", "modbus_peers", "modbus_tcp", "mosquitto", "network")),
+    *(
+        f"bridge/test_{name}"
+        for name in ("hil", "modbus_peers", "modbus_tcp", "mosquitto", "network")
+    ),
     *(f"bridge/test_{name}" for name in ("port", "processes", "tclab")),
 )
 LOCK_STEP = ("daemon/test_rotorpy", "system/test_day_ahead", "system/test_wheel")

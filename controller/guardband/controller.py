@@ -227,7 +227,7 @@ class Controller:
         return None if epoch_s < 0 else epoch_s + self.time_s
 
     def set_clock(self, unix_s: float | None) -> None:
-        """The Unix time of the next step. With None, the controller began at a Monday's midnight."""
+        """The Unix time of the next step. With None, the first step was at a Monday's 00:00."""
         take_time(self._state.future, self.time_s, unix_s)
 
     def set_forecast(self, name: str, seconds: ArrayLike, values: ArrayLike) -> None:
@@ -261,7 +261,7 @@ class Controller:
         return standing if self.scenario.recipe else None
 
     def capped(self, u: list[float], signals: Array) -> list[float]:
-        """The nearest input that the hard constraints allow at the last step, for one set by hand."""
+        """For an input set by hand: the nearest that the hard constraints allow just now."""
         inputs, now = self.design.task.inputs, np.append(signals, self.time_s)[None]
         ends = (inputs.low[None], inputs.high[None])
         found = self._stepper.capped(np.array([u]), self._state.tick - 1, now, *ends)[0]

@@ -2,7 +2,7 @@
 
     python safety_filter.py
 
-shows it on Pendulum-v1, where an agent that always pushes is kept from spinning faster than 3 rad/s.
+shows it on Pendulum-v1, where an agent that always pushes is kept under 3 rad/s.
 """
 
 import gymnasium
@@ -12,7 +12,7 @@ from guardband import Controller
 
 
 class SafetyFilter(gymnasium.Wrapper):
-    """`readings` turns an observation into the scenario's outputs. `info["filtered"]` marks a change."""
+    """`readings` turns an observation into the outputs. `info["filtered"]` marks a change."""
 
     def __init__(self, env, controller, readings=np.asarray):
         super().__init__(env)

@@ -1,4 +1,4 @@
-"""The scenario's own equations, with an integrator and constants that the controller does not share."""
+"""The scenario's own equations, with an integrator and constants that are not the controller's."""
 
 import warnings
 

@@ -122,7 +122,7 @@ def run(name, seed, seconds, count):
 
 
 def search(hours, first_seed=0):
-    """Yields each example's name, plants, hours and trips. Each gets about the same number of ticks."""
+    """Yields each example's name, plants, hours and trips. Each gets about as many ticks."""
     periods = {name: 1 / example(name)["rate_hz"] for name in CASES}
     for name, case in CASES.items():
         wanted_s = 3600 * hours * periods[name] / sum(periods.values())

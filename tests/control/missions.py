@@ -1,4 +1,4 @@
-"""Closed loops with signals or equations, on the simulator's plants, which differ from the model."""
+"""Closed loops with signals or equations, on simulated plants that differ from the model."""
 
 import tomllib
 from dataclasses import dataclass

@@ -63,8 +63,17 @@ TANK = {"level": "(pump - outflow * sqrt(level)) / area"}
 
 def test_a_tank_is_filled_from_empty_although_the_root_of_its_level_is_not_a_number():
     tables = {"parameter": {"outflow": 0.5, "area": 2}, "cost": {"Q": 1, "R": 0.05}}
-    tank = plant(TANK, {"pump": (0, 2)}, [-0.01], 1e-4, setpoint={"level": 4}, **tables,
-                 constraint=[limit("level", max=4)], simulation=OFF, rate_hz=2)  # fmt: skip
+    tank = plant(
+        TANK,
+        {"pump": (0, 2)},
+        [-0.01],
+        1e-4,
+        setpoint={"level": 4},
+        **tables,
+        constraint=[limit("level", max=4)],
+        simulation=OFF,
+        rate_hz=2,
+    )
     found = run(tank, 60, 100)
     assert found.holds()
     assert found.x[-10:].mean() == pytest.approx(3.98, abs=0.02)
@@ -87,8 +96,16 @@ def test_a_stiff_model_is_integrated_as_an_implicit_solver_would():
         "speed": "current - 0.2 * speed * abs(speed)",
         "current": "(volts - current - speed) * k",
     }
-    motor = plant(equations, {"volts": (-12, 12)}, [0, 0], parameter={"k": 1e5}, setpoint={"speed": 3},
-                  cost={"Q": [1, 0], "R": 0.01}, constraint=[limit("speed", max=3)], simulation=OFF)  # fmt: skip
+    motor = plant(
+        equations,
+        {"volts": (-12, 12)},
+        [0, 0],
+        parameter={"k": 1e5},
+        setpoint={"speed": 3},
+        cost={"Q": [1, 0], "R": 0.01},
+        constraint=[limit("speed", max=3)],
+        simulation=OFF,
+    )
     found = Controller(motor).design.parameters
     ours = found.expand(np.array([1, -4, 9, 9, 1.0]), np.zeros(len(found)))[0]
 
@@ -106,8 +123,14 @@ def test_a_stiff_model_is_integrated_as_an_implicit_solver_would():
 def test_with_no_named_parameter_each_term_is_uncertain():
     equations = {"angle": "rate", "rate": "(torque - 0.2 * rate - 4 * sin(angle)) / 2"}
     tables = {"setpoint": {"angle": 2.5}, "cost": {"Q": [5, 0.5], "R": 0.05}, "simulation": OFF}
-    pendulum = plant(equations, {"torque": (-9, 9)}, [0, 0], [1e-6, 1e-4], **tables,
-                     constraint=[limit("angle", max=2.5)])  # fmt: skip
+    pendulum = plant(
+        equations,
+        {"torque": (-9, 9)},
+        [0, 0],
+        [1e-6, 1e-4],
+        **tables,
+        constraint=[limit("angle", max=2.5)],
+    )
     names = Controller(pendulum).parameter_names
     assert names[:3] == ["torque on rate", "-(0.2 * rate) on rate", "-(4 * sin(angle)) on rate"]
     found = run(pendulum, 50, 20)
@@ -121,9 +144,19 @@ def test_an_unstable_reactor_is_held_under_its_limit():
         "heat": "350 - heat + 209 * rate + transfer * (jacket - heat)",
     }
     model = {"define": {"rate": "7.2e10 * exp(-8750 / heat) * feed"}}
-    reactor = plant(equations, {"jacket": (250, 340)}, [0.877, 324.5], [1e-7, 1e-2], model=model,
-                    parameter={"transfer": 2.09}, setpoint={"heat": 350}, cost={"Q": [0, 1], "R": 0.01},
-                    constraint=[limit("heat", max=350)], simulation=OFF, rate_hz=20)  # fmt: skip
+    reactor = plant(
+        equations,
+        {"jacket": (250, 340)},
+        [0.877, 324.5],
+        [1e-7, 1e-2],
+        model=model,
+        parameter={"transfer": 2.09},
+        setpoint={"heat": 350},
+        cost={"Q": [0, 1], "R": 0.01},
+        constraint=[limit("heat", max=350)],
+        simulation=OFF,
+        rate_hz=20,
+    )
     found = run(reactor, 80, 12)
     assert found.holds()
     assert found.x[-20:, :, 1].mean() == pytest.approx(349.8, abs=0.2)
@@ -134,9 +167,18 @@ def test_a_reading_may_be_an_equation():
         "outputs": ["ohms"],
         "equations": {"ohms": "1e4 * exp(3950 / (T + 273) - 3950 / 298)"},
     }
-    heater = plant({"T": "(60 * u - (T - 20)) / 10"}, {"u": (0, 1)}, [20], 1e-3, setpoint={"T": 60},
-                   measurement=sensor | {"noise_covariance": 100}, cost={"Q": 1, "R": 30},
-                   constraint=[limit("T", max=60)], simulation={"gain": [0.9, 1.3]}, rate_hz=1)  # fmt: skip
+    heater = plant(
+        {"T": "(60 * u - (T - 20)) / 10"},
+        {"u": (0, 1)},
+        [20],
+        1e-3,
+        setpoint={"T": 60},
+        measurement=sensor | {"noise_covariance": 100},
+        cost={"Q": 1, "R": 30},
+        constraint=[limit("T", max=60)],
+        simulation={"gain": [0.9, 1.3]},
+        rate_hz=1,
+    )
     found = run(heater, 60, 100)
     assert found.holds()
     assert found.x[-10:].mean() == pytest.approx(59.85, abs=0.15)
@@ -146,9 +188,16 @@ def test_a_reading_may_be_an_equation():
 def test_a_plan_goes_round_an_obstacle():
     equations = {"x": "vx", "vx": "ax - vx", "y": "vy", "vy": "ay - vy"}
     pillar = [{"expression": "hypot(x - 2, y - 0.1)", "min": 0.8, "risk": 0.05}]
-    puck = plant(equations, {"ax": (-3, 3), "ay": (-3, 3)}, [0, 0, 0, 0], [1e-6, 1e-3] * 2,
-                 setpoint={"x": 4, "y": 0}, cost={"Q": [1, 0, 1, 0], "R": 0.1}, constraint=pillar,
-                 simulation=OFF)  # fmt: skip
+    puck = plant(
+        equations,
+        {"ax": (-3, 3), "ay": (-3, 3)},
+        [0, 0, 0, 0],
+        [1e-6, 1e-3] * 2,
+        setpoint={"x": 4, "y": 0},
+        cost={"Q": [1, 0, 1, 0], "R": 0.1},
+        constraint=pillar,
+        simulation=OFF,
+    )
     found = run(puck, 60, 6)
     assert found.holds()
     assert found.margins.min(0).max() < 0.1
@@ -196,8 +245,12 @@ def test_a_model_from_code_becomes_equations_that_need_no_code(function, options
     traced = Controller.from_function(function, **options, **TABLES).scenario
     stored = scenario_from_dict(json.loads(json.dumps(scenario_to_dict(traced))))
     equations = {"angle": "rate", "rate": "(torque - weight * sin(angle) - max(rate, 0)**2) / 2"}
-    typed = scenario(model=NAMES | {"equations": equations, "noise_covariance": 1e-6},
-                     parameter={"weight": 4}, cost={"Q": 1, "R": 0.1}, setpoint={"angle": 1})  # fmt: skip
+    typed = scenario(
+        model=NAMES | {"equations": equations, "noise_covariance": 1e-6},
+        parameter={"weight": 4},
+        cost={"Q": 1, "R": 0.1},
+        setpoint={"angle": 1},
+    )
     assert run(stored, 15, 1).u == pytest.approx(run(typed, 15, 1).u, abs=1e-4)
 
 

@@ -19,7 +19,8 @@ rate_hz = 20
 states = ["x", "v", "angle", "spin"]
 inputs = ["force"]
 noise_covariance = [1e-7, 1e-5, 1e-7, 1e-5]
-define.push = "(force + 0.1 * sin(angle) * (length * spin**2 - 9.81 * cos(angle))) / (cart + 0.1 * sin(angle)**2)"
+define.swing = "0.1 * sin(angle) * (length * spin**2 - 9.81 * cos(angle))"
+define.push = "(force + swing) / (cart + 0.1 * sin(angle)**2)"
 [model.equations]
 x = "v"
 v = "push"

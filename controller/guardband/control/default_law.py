@@ -117,7 +117,7 @@ class DefaultLaw:
     def _groups(self, state: State, due: Flags, asked: Asked) -> list[tuple[Runs, Array | None]]:
         """The runs that are due a plan, by the matrices that they share from now on.
 
-        A cell is where the plan ends. A run that is far from it on the way gets its own transitions.
+        A cell is where the plan ends. A run far from it on the way gets its own transitions.
         """
         design, cells, theta = self._design, state.law.plan.cell, state.learned.theta
         found, path, most = design.parameters, state.law.solution.path, design.tuning.most_mismatch

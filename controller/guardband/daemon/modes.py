@@ -58,7 +58,7 @@ class Modes:
             self.name = "auto"
 
     def command(self, law: list[float], applied: Sequence[float], binding: bool) -> list[float]:
-        """What to send. The law's command is `binding` if it has no usable reading, or is a filter's."""
+        """What to send. The law's command is `binding` with no usable reading, or as a filter."""
         self._last = self._choose(law, applied, binding)
         return self._last
 

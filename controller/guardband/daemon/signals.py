@@ -1,4 +1,4 @@
-"""The daemon's side of signals: it reads the clock for the law, and logs all that the law is told."""
+"""The daemon's side of signals: it reads the clock for the law, and logs what the law is told."""
 
 import time
 

@@ -92,7 +92,7 @@ class Grid:
 
     @cached_property
     def middles(self) -> Array:
-        """The step that stands for each interval up to the tail. The tail keeps the last one's push."""
+        """The step that stands for each interval before the tail, which keeps the last push."""
         times = np.array(self.times[: self.knots[-1] + 1])
         return np.asarray((times[:-1] + times[1:] - 1) / 2)
 
@@ -111,7 +111,7 @@ class Grid:
         return np.transpose([np.interp(self.times, knots, one) for one in np.eye(len(knots))])
 
     def moves(self, path: Array, n: int) -> Array:
-        """(x, older input, newer input) in each interval, for paths [..., checkpoint, held state]."""
+        """(x, older input, newer input) in each interval, for paths [..., checkpoint, state]."""
         return np.concatenate([self.at_middles @ path, self.after_middles @ path[..., n:]], axis=-1)
 
     @classmethod

@@ -40,7 +40,7 @@ class Prediction:
 def predict(
     model: Model, cost: Cost, lqr: Lqr, grid: Grid, tuning: Tuning, varying: Array | None = None
 ) -> Prediction:
-    """`varying` is [A, B_late, B] between each pair of knots, where they differ from the model's."""
+    """`varying` is [A, B_late, B] between each pair of knots, if not the model's own."""
     n, m, size, discount = model.n, model.m, model.n + model.m, cost.discount
     driven = model.transition[None, :, : size + m] if varying is None else varying
     moves, costs = _ramps(driven, cost, max(grid.spans))

@@ -1,8 +1,9 @@
 """The plan's quadratic programme: the least corrections c with slack + G c >= 0.
 
 Its rows are the limits at each checkpoint, each input's room below its max and above its min at
-the knots and in the tail, the caps on the inputs there, and each input's room within its rate limit between knots. Only G is kept here.
-Whatever changes while running, such as a set point, a limit or θ, is in the slack.
+the knots and in the tail, the caps on the inputs there, and each input's room within its rate limit
+between knots. Only G is kept here. Whatever changes while running, such as a set point, a limit or
+θ, is in the slack.
 """
 
 from functools import cached_property, lru_cache
@@ -147,7 +148,7 @@ class Programme:
         return prices
 
     def to_safe_rest(self, slack: Array) -> Array:
-        """For one run, the corrections that head for the cheapest steady state within the limits."""
+        """For one run, the corrections that head for the cheapest rest within the limits."""
         multipliers = self._resting.solve_each(slack[None, self._at_rest])[0][0]
         to_rest = self.linearisation.prediction.to_rest / self.units[:, None]
         return np.asarray(to_rest @ (multipliers @ self._resting.G))
@@ -180,7 +181,7 @@ def _give(rows: Array, near: NDArray[np.bool_]) -> Array:
 def _unavoidable(rows: Array, softness: Array) -> Array:
     """[checkpoint, limit]: how much of a push there a plan on the limit passes on at once.
 
-    That is next to none, unless the signal has an inverse response and must get worse to get better.
+    That is next to none, unless the signal has an inverse response and must first get worse.
     """
     shares = np.zeros(softness.shape)
     for limit, (G, soft) in enumerate(zip(rows.swapaxes(0, 1), softness.T, strict=True)):

@@ -153,7 +153,7 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     slight_weight: float = 1e-4
     # In σ of the noise: the effect in a step that stands for half the range of an input with none.
     unbounded_input: float = 30.0
-    # With no Q or R, the cost of the dearest step at half the input's range, over that of its effort.
+    # With no Q or R: the dearest step's price at half the input's range, over its effort's cost.
     price_over_effort: float = 300.0
     # The weight on changing a proposed command, over that on any later move.
     proposal_weight: float = 1e3

@@ -19,7 +19,7 @@ def runge_kutta(rates: Rates, x: Any, h: float) -> Any:
 
 
 def rosenbrock(rates: Rates, x: Any, h: float) -> Any:
-    """RODAS3, of order 3. It is L-stable, so no fast mode can upset it, and it needs no iteration."""
+    """RODAS3, of order 3. It is L-stable, so no fast mode upsets it, and needs no iteration."""
     probe = ca.SX.sym("x", x.numel())
     slope = ca.substitute(ca.jacobian(rates(probe), probe), probe, x)
     inverse, now = ca.inv(ca.SX.eye(x.numel()) * (2 / h) - slope), rates(x)

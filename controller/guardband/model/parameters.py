@@ -4,8 +4,8 @@ With z = (x, older input, newer input, disturbances, 1), a linear plant is taken
 
     next x = transition z + directions (θ ∘ regressors z).
 
-For a term, θ is the share by which it is stronger than stated. For a delay, it is the steps by which
-the input acts later than stated. For a load, it is the load itself, in its state's units a second.
+For a term, θ is the share by which it is stronger than stated. For a delay, it is the steps by
+which the input acts later than stated. For a load, it is the load, in its state's units a second.
 """
 
 from dataclasses import dataclass
@@ -107,7 +107,7 @@ def _rows(stated: StatedModel, constant: Array) -> Array:
 
 
 def loaded_states(model: Model, limited: Flags, constant: Array | None = None) -> list[int]:
-    """A hidden state that no input reaches is itself a disturbance. A load on it would be a ramp."""
+    """A hidden state that no input reaches is itself a disturbance. A load on it would ramp."""
     rows = _rows(model.stated, np.zeros(model.n) if constant is None else constant)
     defining = _definitions(model.C, rows, limited)
     return [
@@ -246,7 +246,7 @@ def _by_row_and_input(stated: StatedModel, rows: Array) -> list[_Term]:
 
 
 def _over_a_step(model: Model, origin: Array) -> tuple[Array, Array]:
-    """What a constant rate adds to the state in a step; and that step's mean of `_rows`' columns."""
+    """What a constant rate adds to the state in a step, and the step's mean of `_rows`' columns."""
     stated, n, m = model.stated, model.n, model.m
     x, older, newer, d, one = np.split(np.eye(model.transition.shape[1]), [n, n + m, n + 2 * m, -1])
     u, effect = model.late_share * older + (1 - model.late_share) * newer, np.eye(n)

@@ -38,7 +38,7 @@ CASADI: Functions = {name: getattr(ca, name, None) for name in (*ONE_ARGUMENT, "
 
 
 def symbolic(equations: Equations, point: Any, constants: Any = None) -> Any:
-    """The equations at `point`, which is (states, inputs, signals), and these uncertain constants."""
+    """The equations at `point`, which is (states, inputs, signals), with these constants."""
     names = [*equations.states, *equations.inputs, *equations.signals]
     given = {name: point[index] for index, name in enumerate(names)}
     if constants is not None:

@@ -167,7 +167,7 @@ def input_bounds(scenario: Scenario) -> InputLimits:
 
 
 def signal_row(scenario: Scenario, terms: dict[str, float]) -> Array:
-    """The row h such that h x is this sum of named states and noise-free outputs, less its other terms."""
+    """The row h such that h x sums these states and noise-free outputs, with no other term."""
     states, sensor = scenario.model.states, scenario.measurement
     row = np.zeros(len(states))
     for name, weight in terms.items():

@@ -40,7 +40,10 @@ _BY_CODE = {
 }
 # A part that is longer, or is used twice, gets a name of its own.
 _LONGEST_PART = 300
-_ADVICE = "use numpy's functions in place of math's, np.fmin and np.fmax in place of `if`, and return a list"
+_ADVICE = (
+    "use numpy's functions in place of math's, np.fmin and np.fmax in place of `if`, "
+    "and return a list"
+)
 
 
 def scenario_from_function(
@@ -190,7 +193,8 @@ class _Tracer:
             elif code in _BY_CODE:
                 text = f"({_BY_CODE[code].format(*(texts[each] for each in operands))})"
                 if uses[k] > 1 or len(text) > _LONGEST_PART:
-                    self.defined[name := f"_{len(self.defined) + 1}"], text = _tidy(text), name
+                    name = f"_{len(self.defined) + 1}"
+                    self.defined[name], text = _tidy(text), name
             else:
                 name = next(
                     each for each in dir(ca) if each.startswith("OP_") and getattr(ca, each) == code

@@ -176,7 +176,7 @@ class TwoStageFilter:
         return Innovation(first, value, M, noise, whiten, times(whiten, value) * np.sqrt(noise))
 
     def _error(self, prior: Estimate, y: Array, seen: Flags) -> tuple[Array, Array]:
-        """The readings less their prediction, and C. A curved sensor is linearised where it reads."""
+        """The readings less their prediction, and C. A curved sensor is linearised at x̂."""
         predicted, C = expected(self._design, prior.x)
         error = y - predicted
         for _ in range(self._design.tuning.sensor_passes if C.ndim > 2 else 0):
@@ -186,7 +186,7 @@ class TwoStageFilter:
         return error, C
 
     def _bend(self, learned: Learned) -> Array | float:
-        """Equations are not linear in θ. This is their second-order term's variance, over the first's.
+        """Equations are not linear in θ. The second-order term's variance, over the first's.
 
         Without it, one large move would leave the filter sure of a θ that is some percent off.
         """

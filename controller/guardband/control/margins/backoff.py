@@ -2,8 +2,8 @@
 
     variance at checkpoint k = h Σ_k h' + h S_k P_θ S_k' h'
 
-Σ_k holds e, the filter's error, and the noise and forecast errors to come. S_k is the closed loop's sensitivity to
-θ. The same formula for the feedback on e gives each input's reserve.
+Σ_k holds e, the filter's error, and the noise and forecast errors to come. S_k is the closed
+loop's sensitivity to θ. The same formula for the feedback on e gives each input's reserve.
 """
 
 from dataclasses import dataclass

@@ -23,7 +23,7 @@ def first(design: Design, runs: int) -> Tube:
 
 
 def closed_loops(linearisation: Linearisation, transition: Array, gain: Array) -> Array:
-    """For each run and copy of e. Only the first acts on the plant, so the others stay as designed."""
+    """For each run and copy of e. Only the first acts on the plant. The rest stay as stated."""
     n, size = transition.shape[1], gain.shape[2]
     closed = np.empty((len(gain), len(linearisation.gains), size, size))
     closed[:, 1:] = linearisation.model.closed_loop(linearisation.gains[1:])

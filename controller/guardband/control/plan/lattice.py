@@ -97,7 +97,7 @@ class Lattice:
         return self._found.transition(self._origin + cell[..., terms:] @ self._strides, theta)
 
     def nearby(self, mismatch: Mismatch, cell: Counts, z: Array, theta: Array) -> Counts:
-        """Move the fewest coordinates, by the roundest steps, that leave well under the most mismatch."""
+        """Move the fewest coordinates, by the roundest steps, that leave little mismatch."""
         each, wanted = np.eye(len(cell), dtype=bool), self._found.transition(z, theta)
         theta = theta[: self._found.terms]
         steps = np.where(self._logged, np.log1p(theta * self._logged), theta) / self._step

@@ -1,4 +1,4 @@
-"""The matrices for each cell of the lattice, built when first needed. No command depends on the cache."""
+"""The matrices for each cell of the lattice, built when first needed. The cache changes nothing."""
 
 from contextlib import suppress
 from functools import lru_cache
@@ -31,7 +31,7 @@ class Cell:
     def built(
         self, bounds: Bounds, setpoints: SetPoints, along: Array | None = None
     ) -> tuple[Planner, Objective]:
-        """`along` holds one run's transitions between the knots, if they are far from this cell's."""
+        """`along` holds one run's transitions between the knots, if far from this cell's."""
         design, own = self._design, self.linearisation
         if bounds.shape not in self._planners:
             self._planners = {bounds.shape: Planner(design, own, bounds.h)}
@@ -60,7 +60,7 @@ class Matrices:
         return self._cells(cell.tobytes()) if cell.any() else self._first
 
     def _build(self, cell: bytes) -> Cell:
-        """Where the plant cannot be steered or observed, the first matrices are the best there are."""
+        """Where the plant cannot be steered or observed, the first matrices have to serve."""
         try:
             transition = self.lattice.transition(np.frombuffer(cell, np.int64))
             return Cell(self._design, linearise(self._design, transition))

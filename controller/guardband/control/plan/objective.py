@@ -1,4 +1,4 @@
-"""What the plan would do if there were no limits: follow set points, a price, or a proposed command."""
+"""What the plan would do with no limits: follow set points, a price, or a proposed command."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from guardband.model.problem import SetPoints
 
 
 class Objective:
-    """The cost is measured from a reference: at each knot, the steady state for what is asked there."""
+    """The cost is measured from a reference: the steady state for what is asked at each knot."""
 
     def __init__(
         self, design: Design, linearisation: Linearisation, setpoints: SetPoints, target: Target
@@ -62,7 +62,7 @@ class Objective:
         return np.asarray(driven - grid.after_middles @ reference[..., :n])
 
     def _follow(self, setpoints: SetPoints) -> Array:
-        """The feed-forward: from the pushes on the distance from the reference, to a change of path.
+        """The feed-forward: from pushes on the distance from the reference, to a change of path.
 
         Steady states alone would make a plant lag a ramp, as Q and R would charge for the speed and
         the input that following takes. So the cost is measured from the path, from whatever start

@@ -3,8 +3,8 @@
 First to give is the margin for θ, which the readings will close, and then any limit of lower rank.
 Next, the strict plan meets its limits at any price. After a gust toward a limit that would mean
 full power, back and forth, to save a millimetre, and a real plant would leave the range of its
-model. So it is weighed against a gentle plan that heads for the cheapest safe rest, and gives way to
-that if it costs several times as much.
+model. So it is weighed against a gentle plan that heads for the cheapest safe rest, and gives way
+to that if it costs several times as much.
 """
 
 from dataclasses import dataclass
@@ -115,7 +115,7 @@ def _by_rank(
     short: Array,
     ranks: Counts,
 ) -> Array | None:
-    """For one run, a plan in which limits of lower rank give way, if that saves one that is short."""
+    """For one run, a plan in which lower ranks give way, if that saves a limit that is short."""
     G, active = programme.strict.G, (programme.prices(multipliers) > 0).any(0)
     for rank in np.unique(ranks[short.any(0)]):
         if not (active & (ranks > rank)).any():

@@ -90,7 +90,7 @@ class Timeline:
         return np.inf
 
     def deviations(self, future: Future, ticks: Array) -> Array:
-        """The σ of each value. It grows from when the signal was last known, and again past its end."""
+        """Each value's σ. It grows from when the signal was last known, and again past its end."""
         t = self.now_s(future) + ticks * self._period_s
         variance = np.zeros(
             (len(future.waits) if self.measured else 1, len(t), len(self._signals) + 1)
