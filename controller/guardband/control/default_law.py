@@ -86,7 +86,7 @@ class DefaultLaw:
         noise = self._detector.noise(state.learned.noise_level)
         wanted = self._feedback.wanted(memory.adaptation, self._aim, bounds.now, noise)
         memory.plan.still &= bounds.constant and not self._varies
-        due = self._follower.follow(state, margins, now.low, now.high)
+        due = self._follower.follow(state, margins, now.low, now.high) & ~state.sensing.blind
         if due.any():
             asked = self._outlook.asked(state, self._aim.goal, bounds, now.proposed)
             for group, along in self._groups(state, due, asked):
@@ -97,12 +97,13 @@ class DefaultLaw:
 
         found, u = memory.solution, memory.solution.u
         failed = ~(np.abs(found.path).max((1, 2)) < self._design.tuning.largest_number)
-        if failed.any():
-            u = np.where(failed[:, None], np.nan, u)
+        unplanned = failed | state.sensing.blind
+        if unplanned.any():
+            u = np.where(unplanned[:, None], np.nan, u)
             for each in (found.u, found.psi, found.backoff, found.backoff_ahead):
-                each[failed] = 0
-            self._start_afresh(state, failed)
-        excused = outside | found.gentle | state.sensing.blind | failed
+                each[unplanned] = 0
+            self._start_afresh(state, unplanned)
+        excused = outside | found.gentle | unplanned
         self._feedback.count(
             memory.adaptation, self._aim, bounds.now, margins, found.backoff, excused
         )
