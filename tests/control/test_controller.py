@@ -111,6 +111,8 @@ def test_a_silent_sensor_gives_the_safe_input_within_the_time_out():
     silent = [controller.step([np.nan]) for _ in range(25)]
     assert commands(silent)[:, 0].tolist() == [100] * 19 + [0] * 6
     assert "no reading of temperature" in silent[19].events[0]
+    assert silent[18].backoff.all()
+    assert not silent[19].backoff.any()
     back = drive(controller, 5, plant)[0]
     assert "control resumes" in back[0].events[0]
     assert back[-1].u[0] == 100

@@ -46,8 +46,9 @@ class DefaultLaw:
             np.zeros((5, runs), bool),
         )
         plan = Plan(np.zeros((runs, self._matrices.lattice.size), np.int64), flags[0], flags[1])
+        u = np.zeros((runs, design.model.m))
         psi, causes, ahead = per_limit[:, 0], per_limit[:, 1:4], per_limit[:, 4:]
-        solution = Solution(path, np.zeros((runs, design.model.m)), psi, causes, ahead, *flags[2:])
+        solution = Solution(path, path[:, 0].copy(), u, psi, causes, ahead, *flags[2:])
         return Memory(self._feedback.first(runs), tubes.first(design, runs), plan, solution)
 
     def replan(self, state: State) -> None:
@@ -71,6 +72,7 @@ class DefaultLaw:
     def _start_afresh(self, state: State, runs: Flags) -> None:
         memory = state.law
         memory.plan.still &= ~runs
+        memory.solution.feed_forward[runs] = 0
         memory.tube = tubes.emptied(self._design, memory.tube, runs)
         memory.solution.path[runs] = np.hstack([memory.tube.ahead, state.sensing.inputs[:, -1]])[
             runs, None
@@ -183,6 +185,7 @@ class DefaultLaw:
         path[:, 0], x = held - tube.e[:, 0], state.estimate.x[runs]
         start = Start(
             path,
+            memory.solution.feed_forward[runs],
             theta,
             tube.e,
             times(tube.gain, tube.e[:, 0]),

@@ -95,6 +95,7 @@ class Solution:
     """The last plan. The next one finds its pushes and its margins along it."""
 
     path: Array  # [checkpoint, held state]: μ and the planned input, from now on
+    feed_forward: Array  # its state at the next step
     u: Array
     psi: Array
     backoff: Array  # [cause, limit]

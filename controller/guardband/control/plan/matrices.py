@@ -43,9 +43,8 @@ class Cell:
         if along is not None:
             with suppress(np.linalg.LinAlgError):
                 own = varying(design, own, along[:, :, : own.driven.shape[1]])
-                return Planner(design, own, bounds.h, planner), Objective(
-                    design, own, setpoints, target
-                )
+                planned = Planner(design, own, bounds.h, planner)
+                return planned, Objective(design, own, setpoints, target, objective)
         return planner, objective
 
 

@@ -2,20 +2,27 @@
 
 import numpy as np
 
+from guardband.control.plan.feed_forward import FeedForward, keen_design
 from guardband.control.signals.outlook import Asked
 from guardband.design.linearisation import Linearisation
 from guardband.design.offline import Design
+from guardband.design.policy_iteration import Lqr
 from guardband.design.steady import Target
 from guardband.model import Array
 from guardband.model.linear import extended, times
-from guardband.model.problem import SetPoints
+from guardband.model.problem import Cost, SetPoints
 
 
 class Objective:
     """The cost is measured from a reference: the steady state for what is asked at each knot."""
 
     def __init__(
-        self, design: Design, linearisation: Linearisation, setpoints: SetPoints, target: Target
+        self,
+        design: Design,
+        linearisation: Linearisation,
+        setpoints: SetPoints,
+        target: Target,
+        like: "Objective | None" = None,
     ) -> None:
         model, grid, prediction = linearisation.model, design.grid, linearisation.prediction
         self._design, self._linearisation, self._target = design, linearisation, target
@@ -23,14 +30,20 @@ class Objective:
         self._at_rest = model.transition[:, : model.n + 2 * model.m]
         self._moving = bool(setpoints.values.places or model.stated.disturbances)
         self._before = np.maximum(np.array(grid.knots) - 1, 0)
-        self._feed_forward = self._follow(setpoints) if setpoints.values.places else None
+        self._feed_forward = None
+        if setpoints.values.places:
+            self._keen: tuple[Cost, Lqr] = (
+                like._keen if like else keen_design(design, linearisation, setpoints, target)
+            )
+            self._feed_forward = FeedForward(design, linearisation, *self._keen)
 
     def free_path(
-        self, start: Array, theta: Array, push: Array, last: Array, asked: Asked
-    ) -> Array:
+        self, start: Array, unsettled: Array, theta: Array, push: Array, last: Array, asked: Asked
+    ) -> tuple[Array, Array]:
         """From the held state `start`, under these pushes [run, interval, state].
 
-        `last` is the push that the tail's own matrices miss.
+        `last` is the push that the tail's own matrices miss. `unsettled` is the feed-forward's
+        state, which is given back as it will be at the next step.
         """
         grid, n = self._design.grid, self._design.model.n
         reference = self._target.at(
@@ -46,54 +59,21 @@ class Objective:
             passing = (push + self._unexplained(reference)).reshape(len(push), -1)
         else:
             passing = (push - last[:, None]).reshape(len(push), -1)
-        departure = np.concatenate([start - reference[:, 0], passing], axis=1) @ self._free
-        if self._feed_forward is not None:
+        if self._feed_forward:
             # No plant can follow a jump, so Q and R alone say how to take one.
             jumps = asked.setpoints - asked.ramps
             jumped = grid.between_knots @ (jumps - jumps[:, :1]) @ self._target.from_values
-            smooth = passing - self._unexplained(jumped).reshape(len(jumped), -1)
-            departure += smooth @ self._feed_forward
-        return np.asarray(reference + departure.reshape(len(push), len(grid.times), -1))
+            of_jumps = self._unexplained(jumped).reshape(len(jumped), -1)
+            ahead, unsettled = self._feed_forward.path(unsettled, passing - of_jumps)
+            reference, passing = reference + ahead, np.broadcast_to(of_jumps, passing.shape)
+        departure = np.concatenate([start - reference[:, 0], passing], axis=1) @ self._free
+        return reference + departure.reshape(len(push), len(grid.times), -1), unsettled
 
     def _unexplained(self, reference: Array) -> Array:
         """A reference that moves acts as a push on the distance from it."""
         grid, n = self._design.grid, self._design.model.n
         driven = times(self._linearisation.driven, grid.moves(reference, n))
         return np.asarray(driven - grid.after_middles @ reference[..., :n])
-
-    def _follow(self, setpoints: SetPoints) -> Array:
-        """The feed-forward: from pushes on the distance from the reference, to a change of path.
-
-        Steady states alone would make a plant lag a ramp, as Q and R would charge for the speed and
-        the input that following takes. So the cost is measured from the path, from whatever start
-        suits it, that is best when the set points' weights are far larger.
-        """
-        design, prediction = self._design, self._linearisation.prediction
-        n, body = design.model.n, design.grid.knots
-        steady = self._target.from_values
-        stated = (steady[:, :n] @ design.task.cost.Q * steady[:, :n]).sum(1)
-        # The far knots are too coarse to follow anything closely, and have no say in this step.
-        ticks = np.array(design.grid.times)[body]
-        soon = np.gradient(ticks) * np.exp(-2 * ticks / design.response_steps)
-        weight = np.outer(soon, design.tuning.following * stated)
-        # Pinned only at the samples, the input could swing from step to step and gain by it.
-        knots = ticks[1:]
-        bends = np.diff(np.diff(np.eye(len(knots)), axis=0) / np.diff(knots)[:, None], axis=0)
-        smooth = design.tuning.following**0.5 * np.outer(soon[2:-1], np.diag(design.task.cost.R))
-
-        def rows(each: Array) -> Array:
-            errors = weight[:, :, None] ** 0.5 * (setpoints.rows @ each[body, :n])
-            swings = smooth[:, :, None] ** 0.5 * np.tensordot(bends, each[body[1:], n:], 1)
-            return np.vstack([*errors, *swings])
-
-        free, forced = rows(prediction.free), rows(prediction.forced)
-        # The start is all but free. Any cost on it would be met by an input that makes up for it.
-        values, vectors = np.linalg.eigh(self._linearisation.lqr.P / design.tuning.following)
-        used, size = values > 1e-12 * values.max(), steady.shape[1]
-        moves = np.hstack([forced, free[:, :size] @ vectors[:, used] / np.sqrt(values[used])])
-        normal = moves.T @ moves + np.eye(moves.shape[1]) / 2
-        corrections = -np.linalg.solve(normal, moves.T @ free[:, size:])[: forced.shape[1]]
-        return np.asarray((prediction.forced.reshape(-1, forced.shape[1]) @ corrections).T)
 
     def pull(self, u: Array, asked: Asked) -> Array | None:
         """The corrections that a price or a proposal calls for. `u` is the command without them."""

@@ -30,6 +30,7 @@ class Start:
     """Where each run's plan begins."""
 
     path: Array  # the last plan, moved on by a tick, from the present μ
+    feed_forward: Array
     theta: Array
     e: Array
     feedback: Array  # on e, at this step
@@ -125,7 +126,9 @@ class Planner:
         """The limits bind μ. The input's limits bind the real input, with the feedback on e."""
         design, programme, tables = self._design, self._programme, self._tables
         n, runs, at_rest = design.model.n, len(start.path), start.path[:, -1]
-        free = objective.free_path(start.path[:, 0], start.theta, along.push, along.last, asked)
+        free, feed_forward = objective.free_path(
+            start.path[:, 0], start.feed_forward, start.theta, along.push, along.last, asked
+        )
         if design.model.delay:
             regressors = np.concatenate([start.in_transit[:, None], regressors], axis=1)
         backoff = self.margins.along(unknown, regressors, bounds.z)
@@ -157,6 +160,7 @@ class Planner:
         causes = (backoff.noise, backoff.parameters, backoff.adaptive)
         return Solution(
             found.path,
+            feed_forward,
             command,
             found.path[:, 1] @ programme.h[0].T - bound[:, 0],
             np.concatenate([each[:, :1] for each in causes], axis=1),
