@@ -37,6 +37,8 @@ def check_scenario(scenario: Scenario) -> None:
     _check_products(scenario)
     _check_control(scenario)
     _check_terms("setpoint", scenario.setpoint, scenario, [])
+    if scenario.signal:
+        _check_names("signal", list(scenario.signal), MAX_SIGNALS)
     check_names(scenario)
     _check_units(scenario)
     check_hardware(scenario)

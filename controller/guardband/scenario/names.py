@@ -111,7 +111,7 @@ def check_names(scenario: Scenario) -> None:
         for name in table:
             if taken[name]:
                 raise InputError(f'{key}.{name}: expected a name of its own; "{name}" is taken')
-            if not name.isidentifier() or keyword.iskeyword(name):
+            if key != "signal" and (not name.isidentifier() or keyword.iskeyword(name)):
                 raise InputError(
                     f"{key}.{name}: expected a name of letters, digits and _, "
                     "that is not a word of Python's such as lambda or in"

@@ -1,9 +1,10 @@
 """Reading an expression. Only arithmetic is let through, and an error names its place."""
 
 import ast
+import keyword
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from guardband.errors import InputError
 from guardband.expression import CONSTANTS, ONE_ARGUMENT, OPERATORS, operands
@@ -22,7 +23,7 @@ _ARGUMENTS = dict.fromkeys(ONE_ARGUMENT, (1, 1)) | {
 }
 
 
-def parse(key: str, text: str | float, names: Iterable[str]) -> ast.expr:
+def parse(key: str, text: str | float, names: Collection[str]) -> ast.expr:
     """`key` is where the text stands in the user's file, and `names` are those that it may use."""
     text = str(text)
     if len(text) > MAX_LENGTH:
@@ -33,7 +34,7 @@ def parse(key: str, text: str | float, names: Iterable[str]) -> ast.expr:
         raise _refusal(key, text, text.index("#"), "a comment belongs outside the quotes")
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text, mode="eval").body
+            tree = _unquoted(ast.parse(text, mode="eval")).body
     except SyntaxError as error:
         raise _refusal(key, text, (error.offset or len(text) + 1) - 1, error.msg) from None
     except ValueError as error:
@@ -42,6 +43,7 @@ def parse(key: str, text: str | float, names: Iterable[str]) -> ast.expr:
         raise _too_deep(key) from None
     # Python folds look-alike letters, such as the two µ, into one.
     spelled = {unicodedata.normalize("NFKC", name): name for name in (*CONSTANTS, *names)}
+    spelled |= {name: name for name in names}
     waiting = [(tree, 1)]
     while waiting:
         node, depth = waiting.pop()
@@ -55,6 +57,27 @@ def parse(key: str, text: str | float, names: Iterable[str]) -> ast.expr:
         elif fault := _fault(node):
             raise _refusal(key, text, place, fault)
         waiting += [(child, depth + 1) for child in operands(node)]
+    return tree
+
+
+def quoted(name: str) -> str:
+    """How an expression names this, whatever characters it has."""
+    if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
+        return name
+    return repr(name).replace("#", r"\x23").replace("  ", r" \x20")
+
+
+def _unquoted(tree: ast.Expression) -> ast.Expression:
+    """Text in quotes is a name, such as 'Heater (%)'."""
+
+    def name(node: object) -> object:
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            return ast.copy_location(ast.Name(node.value), node)
+        return node
+
+    for node in ast.walk(tree):
+        for field, value in ast.iter_fields(node):
+            setattr(node, field, [*map(name, value)] if isinstance(value, list) else name(value))
     return tree
 
 
