@@ -6,6 +6,7 @@ import numpy as np
 from scipy import signal
 
 from guardband.errors import InputError
+from guardband.scenario.arrays import model_arrays
 from tests.identify.fits import fit, written
 from tests.identify.plants import lags, ringing, single
 
@@ -70,8 +71,8 @@ def judge(seed):
         found = fit(t, u, y)
     except InputError:
         return Verdict(np.inf, *arx, gain_held=False)
-    model = written(found).model
-    A, B = np.array(model.A), np.c_[model.B, model.offset]
+    model = model_arrays(written(found))
+    A, B = model.A, np.c_[model.B, model.offset]
     start = np.linalg.lstsq(np.r_[A, np.eye(1, len(A))], np.r_[-B[:, 1], 20])[0]
     fine = np.repeat(fresh_u, 4)
     late = np.r_[np.zeros(round(4 * model.delay_s)), fine][: len(fine)]

@@ -35,6 +35,10 @@ def command(
     outputs: Annotated[
         Names, _option("--output", "COL", "An output; repeat for more.", _DATA)
     ] = None,
+    disturbances: Annotated[
+        Names,
+        _option("--disturbance", "COL", "What acts on the plant but cannot be commanded.", _DATA),
+    ] = None,
     value: Annotated[
         str | None, _option("--value", "COL", "The column of the entities' values.", _DATA)
     ] = None,
@@ -80,6 +84,17 @@ def command(
     rate: Annotated[
         float | None, _option("--rate", "HZ", "The control rate; else the recording's.", _GOALS)
     ] = None,
+    uncertainty: Annotated[
+        float | None,
+        _option(
+            "--uncertainty",
+            "SHARE",
+            "How much the plant may change later; else 0.2.",
+            _GOALS,
+            min=0,
+            max=1,
+        ),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the scenario file.")] = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -100,10 +115,20 @@ def command(
         named_values("--safe", safe),
         named_values("--max-rate", max_rate),
         rate,
+        uncertainty,
     )
     words = named_values("--state", states)
     columns = Columns(
-        time, inputs or (), outputs or (), time_unit, dates, decimal, period, value, words
+        time,
+        inputs or (),
+        outputs or (),
+        time_unit,
+        dates,
+        decimal,
+        period,
+        value,
+        words,
+        disturbances or (),
     )
     recording = read_recording(data, columns)
     recording = recording.between(start, math.inf if end is None else end)

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from guardband.controller import Controller
+from guardband.design.tuning import Tuning
 from guardband.identify import defaults
 from guardband.identify.goals import Goals
 from guardband.identify.noise import step_covariance
@@ -12,6 +13,7 @@ from guardband.identify.rig import carried_over
 from guardband.model import Array
 from guardband.scenario import Scenario, scenario_from_dict, scenario_to_dict
 from guardband.scenario.checks import MAX_DELAY_STEPS, MAX_RATE_HZ
+from guardband.scenario.names import MAX_EQUATIONS
 from guardband.scenario.schema import Input, Measurement, Model
 
 
@@ -27,16 +29,21 @@ def build_scenario(found: Identified, goals: Goals, name: str) -> tuple[Scenario
         input=_input_tables(found, goals, scenario),
         constraint=goals.constraints(recording.outputs, scenario.constraint),
         setpoint={**scenario.setpoint, **goals.setpoint},
+        signal=defaults.signals(found) | scenario.signal,
     )
     scenario = _checked(scenario)
     scenario = replace(scenario, setpoint=scenario.setpoint or defaults.setpoints(found, scenario))
+    share = scenario.model.uncertainty if goals.uncertainty is None else goals.uncertainty
+    model = _model(found, scenario.period_s, share)
+    named = found.model.parameters if model.equations else {}
     scenario = replace(
         scenario,
-        model=_model(found, scenario.period_s),
+        model=model,
+        parameter={name: each.stated(share) for name, each in named.items()},
         measurement=Measurement(
             recording.outputs,
-            found.model.C.tolist(),
             _digits(found.model.sensor_variance, 4).tolist(),
+            found.model.C.tolist(),
         ),
         cost=defaults.weights(found, scenario),
         initial=defaults.start(found, scenario),
@@ -73,20 +80,30 @@ def _input_tables(found: Identified, goals: Goals, rig: Scenario) -> dict[str, I
     return tables
 
 
-def _model(found: Identified, period_s: float) -> Model:
-    model = found.model
+def _model(found: Identified, period_s: float, uncertainty: float) -> Model:
+    """As equations in named parameters, unless the model is joint or too large for that."""
+    model, recording = found.model, found.recording
     W = step_covariance(model.A, model.intensity, period_s)
     # The diagonal is raised by more than rounding can take away, so that W stays semidefinite.
     W += np.diag(1e-4 * np.diag(W))
-    return Model(
+    stated = Model(
         states=model.states,
-        inputs=found.recording.inputs,
+        inputs=recording.inputs,
         time="continuous",
-        A=_digits(model.A, 9).tolist(),
-        B=_digits(model.B, 9).tolist(),
-        offset=_digits(model.offset, 9).tolist(),
         noise_covariance=_digits(W, 7).tolist(),
         delay_s=float(f"{model.delay_s:.4g}"),
+        uncertainty=uncertainty,
+    )
+    if 0 < len(model.equations) <= MAX_EQUATIONS and len(model.parameters) <= Tuning().most_terms:
+        return replace(stated, equations={**model.equations})
+    B, E = np.hsplit(_digits(model.B, 9), [len(recording.inputs)])
+    return replace(
+        stated,
+        A=_digits(model.A, 9).tolist(),
+        B=B.tolist(),
+        offset=_digits(model.offset, 9).tolist(),
+        disturbances=recording.disturbances,
+        E=E.tolist() if E.size else None,
     )
 
 

@@ -32,6 +32,7 @@ class Series:
     y: Array
     rests: tuple[tuple[float, ...] | None, ...]
     restarts: tuple[int, ...] = ()
+    disturbances: int = 0  # how many of `u`, at its end
 
     @property
     def longest_delay(self) -> int:

@@ -1,6 +1,7 @@
-"""The weights, set points and start of a fitted scenario, where the user has stated none."""
+"""The weights, set points, signals and start of a fitted scenario, where the user has stated none."""
 
 import numpy as np
+from scipy.signal import correlate
 
 from guardband.identify.lags import derivatives
 from guardband.identify.response import Response
@@ -8,6 +9,7 @@ from guardband.identify.result import Identified
 from guardband.model import Array
 from guardband.scenario import Scenario
 from guardband.scenario.schema import Cost, Initial
+from guardband.scenario.signals import ForecastError, Signal
 
 # An input's cost beside that of the error it can correct. It makes a first-order plant about
 # five times faster, which leaves room for the errors of a fitted model.
@@ -24,10 +26,12 @@ def _spans(found: Identified) -> Array:
 
 def weights(found: Identified, scenario: Scenario) -> Cost:
     """Each output with a set point counts by its recorded range, each input by its effect."""
-    spans, ranges = _spans(found), np.ptp(np.c_[found.grid.u, found.before], axis=1)
+    spans, count = _spans(found), len(found.recording.inputs)
+    u = found.grid.u[:count]
+    ranges = np.ptp(np.c_[u, found.before[:count]], axis=1)
     if found.joint:  # Bryson's rule, with the sizes that the recording's own controller allowed
         on_states = (spans.max() / spans) ** 2 @ found.model.C
-        return Cost(Q=_rounded(on_states), R=_rounded((spans.max() / np.ptp(found.grid.u, 1)) ** 2))
+        return Cost(Q=_rounded(on_states), R=_rounded((spans.max() / np.ptp(u, 1)) ** 2))
     on_output = (
         np.array(
             [
@@ -38,7 +42,7 @@ def weights(found: Identified, scenario: Scenario) -> Cost:
         * (spans.max() / spans) ** 2
     )
     effects = np.array([_effect(output.response, scenario.period_s) for output in found.outputs])
-    on_input = _EFFORT * on_output @ effects**2
+    on_input = _EFFORT * on_output @ effects[:, :count] ** 2
     # An input with no effect on a weighted output must still cost something.
     on_input = np.maximum(on_input, 1e-3 * (on_input * ranges**2).max() / ranges**2)
     return Cost(Q=_rounded(on_output @ found.model.C), R=_rounded(on_input))
@@ -63,9 +67,11 @@ def setpoints(found: Identified, scenario: Scenario) -> dict[str, float]:
     """The middle of the recording, for as many outputs as the inputs can set."""
     limits = np.array([[each.min, each.max] for each in scenario.input_limits])
     recorded = np.c_[found.grid.u, found.before] if _rested(found) else found.grid.u
-    middle = np.clip((recorded.min(1) + recorded.max(1)) / 2, *limits.T)
+    middle = np.clip((recorded.min(1) + recorded.max(1))[: len(limits)] / 2, *limits.T)
     wanted = _inside(found, scenario, _resting_outputs(found, middle))
-    reach = np.array([o.response.gain for o in found.outputs]) * np.ptp(limits, axis=1)
+    reach = np.array([o.response.gain[: len(limits)] for o in found.outputs]) * np.ptp(
+        limits, axis=1
+    )
     sizes = np.linalg.norm(reach, axis=1)
     reach /= sizes[:, None] + 1e-300
     # First come the outputs that would wander off without a set point.
@@ -84,9 +90,9 @@ def start(found: Identified, scenario: Scenario) -> Initial:
     y = _inside(found, scenario, _resting_outputs(found, np.array(scenario.safe_input)))
     # The other states, and inputs, that leave the least movement at these outputs.
     mean, others = y @ model.C, ~model.C.any(0)
-    free = np.c_[model.A[:, others], model.B]
+    free = np.c_[model.A[:, others], model.B[:, : len(scenario.safe_input)]]
     sizes = np.linalg.norm(free, axis=0) + 1e-300
-    pushed = model.A @ mean + model.B @ scenario.safe_input + model.offset
+    pushed = model.A @ mean + model.B @ np.r_[scenario.safe_input, _typical(found)] + model.offset
     mean[others] = (np.linalg.lstsq(free / sizes, -pushed)[0] / sizes)[: others.sum()]
     mean[abs(mean) < 1e-9 * abs(mean).max()] = 0
     return Initial([float(f"{value:.7g}") for value in mean], _rounded(model.initial_variance))
@@ -95,17 +101,36 @@ def start(found: Identified, scenario: Scenario) -> Initial:
 def unreachable(found: Identified, scenario: Scenario) -> list[str]:
     """A warning for each set point that no input within its limits can hold."""
     limits = np.array([[each.min, each.max] for each in scenario.input_limits])
-    texts = []
+    limits, texts = np.r_[limits, np.c_[_typical(found), _typical(found)]], []
     for output in [] if found.joint else found.outputs:
         response, wanted = output.response, scenario.setpoint.get(output.name)
         reach = response.gain[:, None] * (limits - response.rest[:, None])
         low, high = response.level + reach.min(1).sum(), response.level + reach.max(1).sum()
-        if wanted is not None and not response.integrators and not low <= wanted <= high:
+        if (
+            isinstance(wanted, float | int)
+            and not response.integrators
+            and not low <= wanted <= high
+        ):
             texts.append(
                 f"{output.name}: the inputs' limits can hold it between {low:.4g} and {high:.4g}, "
                 f"not at the set point {wanted:g}. Widen them with --min and --max."
             )
     return texts
+
+
+def signals(found: Identified) -> dict[str, Signal]:
+    """Each disturbance as a reading that strays from its mean as it did in the recording."""
+    recording, tables = found.recording, {}
+    for name, d in zip(recording.disturbances, found.grid.u[len(recording.inputs) :], strict=True):
+        memory = correlate(d - d.mean(), d - d.mean())[len(d) - 1 :]
+        time_s = found.grid.period_s * int(np.argmax(memory < memory[0] / np.e))
+        error = ForecastError(float(f"{d.std():.3g}"), float(f"{time_s:.3g}"))
+        tables[name] = Signal([(0, float(f"{d.mean():.7g}"))], error=error, measured=True)
+    return tables
+
+
+def _typical(found: Identified) -> Array:
+    return np.asarray(found.grid.u[len(found.recording.inputs) :].mean(1))
 
 
 def _rested(found: Identified) -> bool:
@@ -114,6 +139,7 @@ def _rested(found: Identified) -> bool:
 
 def _resting_outputs(found: Identified, u: Array) -> Array:
     """What does not settle by itself is put at the middle of its recording."""
+    u = np.r_[u, _typical(found)]
     return np.array(
         [
             np.nanmean(y) if r.integrators or found.joint else r.level + r.gain @ (u - r.rest)

@@ -19,7 +19,7 @@ def too_little(recording: Recording, why: str) -> InputError:
 
 def refuse_unexcited(recording: Recording, grid: Grid, before: Array) -> None:
     """Refuse data from which no method could tell a gain."""
-    names, constant = recording.inputs, np.ptp(grid.u[:, :-1], axis=1) == 0
+    names, constant = recording.drives, np.ptp(grid.u[:, :-1], axis=1) == 0
     for index in np.flatnonzero(constant & (grid.u[:, 0] == before)):
         raise too_little(
             recording,
@@ -43,7 +43,7 @@ def refuse_unexcited(recording: Recording, grid: Grid, before: Array) -> None:
 
 def input_warnings(recording: Recording) -> Iterator[str]:
     grid = on_grid(recording)  # as logged, even if the fit took the inputs a row earlier
-    for name, u in zip(recording.inputs, grid.u, strict=True):
+    for name, u in zip(recording.inputs, grid.u, strict=False):
         power = abs(np.fft.rfft((u - u.mean()) * np.hanning(len(u)))) ** 2
         peak = int(power.argmax())
         if peak >= 2 and power[peak - 2 : peak + 3].sum() > 0.99 * power.sum() > 0:

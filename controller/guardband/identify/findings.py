@@ -17,7 +17,7 @@ _POOR_FIT, _EXACT_FIT = 0.5, 2e-3
 def warnings(found: Identified) -> list[str]:
     """Reasons to doubt the model."""
     texts = list(input_warnings(found.recording))
-    for index, name in enumerate(found.recording.inputs):
+    for index, name in enumerate(found.recording.drives):
         if not found.gain[:, index].any():
             texts.append(f"{name} has no effect that stands out from the noise; its gains are 0.")
     if found.joint:
@@ -67,10 +67,11 @@ def _doubts(found: Identified, output: Output) -> Iterator[str]:
 def _free_run_doubts(found: Identified, response: Response, missed: float) -> Iterator[str]:
     for index in response.acting:
         if (share := 2 * response.gain_error[index] / abs(response.gain[index])) > _UNSURE_GAIN:
+            commanded = index < len(found.recording.inputs)
             yield (
                 f"the data excite the plant too little to fix the gain from "
-                f"{found.recording.inputs[index]} to better than ±{share:.0%}. "
-                "Use larger steps, held for longer."
+                f"{found.recording.drives[index]} to better than ±{share:.0%}. "
+                + ("Use larger steps, held for longer." if commanded else "Record for longer.")
             )
     length_s, slowest_s = found.grid.rows * found.grid.period_s, response.time_constants_s[:1]
     if response.integrators:

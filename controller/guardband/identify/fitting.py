@@ -1,15 +1,17 @@
 """Least prediction error for one candidate: the linear parameters are projected out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.polynomial import Polynomial
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 from scipy.special import stdtrit
 
 from guardband.identify.candidate import Candidate, Series, bounded
-from guardband.identify.lags import derivatives, shifted
+from guardband.identify.lags import Numbers, derivatives, shifted
 from guardband.identify.residuals import Checks, check_residuals
 from guardband.identify.whitening import past_terms, whiten
 from guardband.model import Array
@@ -118,6 +120,17 @@ class Fit:
     def refitted_gains(self) -> Array:
         """[fold, input], each without one fifth of the record."""
         return np.asarray(self.gain + self._refits[0] @ self._gain_slopes())
+
+    def nudged(self, share: float) -> Iterator[tuple[Numbers, Array]]:
+        """The poles and linear coefficients, this small share of the way toward each refit."""
+        poles, count = self.candidate.poles, len(self.linear)
+        F = Polynomial(self.candidate.denominator[self.candidate.integrators :])
+        for step in self._refits[0]:
+            change = Polynomial(F.coef * np.r_[step[count : count + len(poles)], 0])
+            # A repeated pole would move without bound.
+            shift = -change(poles) / (poles * F.deriv()(poles) + 1e-300)
+            moved = poles * (1 + share * shift / np.maximum(abs(shift), 1))
+            yield np.r_[moved, [0] * self.candidate.integrators], self.linear + share * step[:count]
 
     def _gain_slopes(self) -> Array:
         slopes = np.zeros((len(self.gram), len(self.gain)))

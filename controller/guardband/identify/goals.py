@@ -24,6 +24,7 @@ class Goals:
     safe: Mapping[str, float] = field(default_factory=dict)
     max_rate: Mapping[str, float] = field(default_factory=dict)
     rate_hz: float | None = None
+    uncertainty: float | None = None
 
     def spelled_as(self, recording: Recording) -> "Goals":
         """With each name as the recording has it, or an error for one that it lacks."""
@@ -42,6 +43,7 @@ class Goals:
             spelled("--safe", "input", self.safe, inputs),
             spelled("--max-rate", "input", self.max_rate, inputs),
             self.rate_hz,
+            self.uncertainty,
         )
 
     def input_table(self, name: str, known: Input, recorded: tuple[float, float]) -> Input:

@@ -6,7 +6,7 @@ from scipy.signal import ss2tf
 
 from guardband.identify.fitting import jackknife
 from guardband.identify.grid import Grid, standardised
-from guardband.identify.realisation import StateSpace, unused_name
+from guardband.identify.realisation import Names, StateSpace
 from guardband.identify.recording import Recording
 from guardband.identify.residuals import check_residuals
 from guardband.identify.response import Response
@@ -69,8 +69,7 @@ def _state_space(recording: Recording, grid: Grid, model: Innovations, S: Array)
     W = T @ model.K @ S @ model.K.T @ T.T
     left = np.diag(S - model.C @ np.linalg.pinv(model.A) @ model.K @ S)
     V = y_size**2 * left.clip(_LEAST_SENSOR_SHARE * np.diag(S), np.diag(S))
-    states = list(recording.outputs)
-    for number in range(count + 1, len(A) + 1):
-        states.append(unused_name(f"state_{number}", recording.inputs + states))
+    names = Names(recording.drives + recording.outputs)
+    states = recording.outputs + [names.new(f"state_{k + 1}") for k in range(count, len(A))]
     C = np.eye(count, len(A))
     return StateSpace(states, A, B, offset, C, W / period_s, V, np.diag(W), model.delay * period_s)

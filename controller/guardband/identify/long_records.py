@@ -81,7 +81,7 @@ def _thinned(series: Series, factor: int) -> Series:
     counts = np.isfinite(centred).sum(1)
     y = np.nansum(centred, 1) / np.where(counts, counts, np.nan)
     restarts = tuple(row // factor + 1 for row in series.restarts if row // factor + 1 < rows)
-    return Series(u, y, series.rests, restarts)
+    return replace(series, u=u, y=y, restarts=restarts)
 
 
 def _busiest(series: Series) -> Series:
@@ -92,7 +92,8 @@ def _busiest(series: Series) -> Series:
     start = int(np.clip(100 * within.argmax() - 500, 0, len(series.y) - _VIEW_ROWS))
     rows = slice(start, start + _VIEW_ROWS)
     restarts = tuple(row - start for row in series.restarts if rows.start < row < rows.stop)
-    return Series(series.u[:, rows], series.y[rows], (None,) if start else series.rests, restarts)
+    rests = (None,) if start else series.rests
+    return replace(series, u=series.u[:, rows], y=series.y[rows], rests=rests, restarts=restarts)
 
 
 def _shows_something(view: Series) -> bool:

@@ -7,26 +7,22 @@ import numpy as np
 
 from guardband.identify.arx import move_together
 from guardband.identify.candidate import Series
+from guardband.identify.cascade import Cascade
 from guardband.identify.excitation import refuse_unexcited, too_little
 from guardband.identify.fitting import EXACT_VARIANCE
 from guardband.identify.grid import Grid, on_grid, standardised
 from guardband.identify.joint import joint_result
 from guardband.identify.long_records import choose_quickly
 from guardband.identify.noise import fit_noise
-from guardband.identify.realisation import (
-    StateSpace,
-    delay_stand_ins,
-    joined,
-    output_block,
-    plant_matrices,
-)
+from guardband.identify.pade import delay_stand_ins
+from guardband.identify.realisation import Block, Names, StateSpace, joined
 from guardband.identify.recording import Recording, position
 from guardband.identify.residuals import check_residuals
 from guardband.identify.response import Response, Scales, response_of
 from guardband.identify.result import Identified, Output
 from guardband.identify.search import Choice
 from guardband.identify.subspace import Subspace, fit_subspace
-from guardband.model import Array
+from guardband.model import Array, Flags
 
 # The difference of score that agreement between outputs is worth.
 _AGREEMENT = 40
@@ -38,16 +34,18 @@ def identify(
     recording: Recording, *, order: int | None = None, before: Mapping[str, float] | None = None
 ) -> Identified:
     """`before` states inputs that were in force until the first row; see `_usual_start`."""
-    grid = on_grid(recording)
+    grid, count = on_grid(recording), len(recording.inputs)
     earlier = _usual_start(grid.u) if recording.before is None else np.nan_to_num(recording.before)
+    earlier[count:] = grid.u[count:, 0]
     for name, value in (before or {}).items():
-        earlier[position("--before", "input", name, recording.inputs)] = value
+        earlier[position("--before", "input", name, recording.drives)] = value
     refuse_unexcited(recording, grid, earlier)
-    scales, choices = _choose_all(grid, earlier, order)
-    if recording.rig is None and move_together(standardised(grid.u), standardised(grid.y)):
+    scales, choices = _choose_all(grid, count, earlier, order)
+    if recording.rig is None and move_together(standardised(grid.u[:count]), standardised(grid.y)):
         note = "An output moves in the same row as its input, so inputs were taken one row earlier."
-        moved = replace(grid, u=np.c_[grid.u[:, 1:], grid.u[:, -1]], notes=(*grid.notes, note))
-        other_scales, others = _choose_all(moved, earlier, order)
+        u = np.r_[np.c_[grid.u[:count, 1:], grid.u[:count, -1]], grid.u[count:]]
+        moved = replace(grid, u=u, notes=(*grid.notes, note))
+        other_scales, others = _choose_all(moved, count, earlier, order)
         # Feedback also moves the two together, but this neither explains it nor runs better.
         checks = [each.fit.checks(grid.u) for each in others]
         explained = all(each.independent and not each.feedback for each in checks)
@@ -57,34 +55,51 @@ def identify(
     if joint and (_predicts_better(joint, choices) or _shares_integrators(choices)):
         return joint_result(recording, grid, earlier, joint)
     responses = [response_of(c.fit, s) for c, s in zip(choices, scales, strict=True)]
-    delays = [delay for each in responses for delay in each.delays_s[each.acting]]
+    delays = [each.delays_s[index] for each in responses for index in each.acting if index < count]
     if not delays:
         raise too_little(
             recording,
             "no input has an effect that stands out from the noise. "
             "Use larger steps or a longer test, and check the columns",
         )
+    # The scenario's dead time is that of the inputs alone.
+    shared_s = min(delays) * (np.arange(len(grid.u)) < count)
+    names = Names(recording.drives + recording.outputs)
     parts = zip(recording.outputs, choices, scales, responses, strict=True)
-    outputs, blocks = zip(*(_output(*part, grid, min(delays)) for part in parts), strict=True)
-    model = joined(list(blocks), min(delays), recording.inputs + recording.outputs)
-    return Identified(recording, grid, earlier, list(outputs), model)
+    outputs, blocks = zip(
+        *(_output(*part, grid, shared_s, recording.drives, names) for part in parts), strict=True
+    )
+    return Identified(recording, grid, earlier, list(outputs), joined(list(blocks), min(delays)))
 
 
 def _usual_start(u: Array) -> Array:
     """Zero, but for a signal like the weather, which is always moving and never there."""
-    restless = (np.diff(u) != 0).mean(1) > 0.5
-    return np.where(restless & (u.min(1) * u.max(1) > 0), u[:, 0], 0)
+    return np.where(_restless(u) & (u.min(1) * u.max(1) > 0), u[:, 0], 0)
 
 
-def _choose_all(grid: Grid, before: Array, order: int | None) -> tuple[list[Scales], list[Choice]]:
+def _restless(u: Array) -> Flags:
+    return np.asarray((np.diff(u) != 0).mean(1) > 0.5)
+
+
+def _choose_all(
+    grid: Grid, inputs: int, before: Array, order: int | None
+) -> tuple[list[Scales], list[Choice]]:
     moves = np.ptp(grid.u[:, :-1], axis=1) > 0
     span = np.where(moves, np.ptp(grid.u, axis=1), abs(grid.u[:, 0] - before))
     # An input that never moves shows its effect only if the plant rested before the first row.
     rests = [tuple(level / span) for level in (np.where(moves, grid.u[:, 0], before), before)]
     starts = (*dict.fromkeys(rests), *[None] * bool(moves.all()))
+    if moves.all() and _restless(grid.u[inputs:]).any():
+        starts = (None,)  # no plant rests under the weather
     scales = [Scales(grid.period_s, span, np.nanstd(y), np.nanmean(y)) for y in grid.y]
     series = [
-        Series(grid.u / span[:, None], (y - each.y_zero) / each.y, starts, grid.restarts)
+        Series(
+            grid.u / span[:, None],
+            (y - each.y_zero) / each.y,
+            starts,
+            grid.restarts,
+            len(span) - inputs,
+        )
         for y, each in zip(grid.y, scales, strict=True)
     ]
     choices = [choose_quickly(each, order) for each in series]
@@ -123,7 +138,14 @@ def _shares_integrators(choices: list[Choice]) -> bool:
 
 
 def _output(
-    name: str, choice: Choice, scales: Scales, response: Response, grid: Grid, shared_s: float
+    name: str,
+    choice: Choice,
+    scales: Scales,
+    response: Response,
+    grid: Grid,
+    shared_s: Array,
+    drives: list[str],
+    names: Names,
 ) -> tuple[Output, StateSpace]:
     fit = choice.fit
     rest = fit.candidate.level(fit.series) * scales.u
@@ -137,13 +159,8 @@ def _output(
     gaps = np.diff(fit.rows)
     spacing_s = grid.period_s * gaps[gaps <= 3 * np.median(gaps)].mean()
     least = EXACT_VARIANCE * scales.y**2
-    noise, errors = fit_noise(plant_matrices(response)[0], residual, spacing_s, least)
-    # Unless the filter expects the model's own error in the steady state, its estimate leans
-    # towards the model, and the margin is measured from the wrong place.
-    unsure = 2 * np.linalg.norm(response.gain_error * scales.u)
-    if not response.integrators and (unsure := min(unsure, residual.std())) > 0.2 * errors.std():
-        lag_s = max(grid.rows * grid.period_s / 4, 3 * response.time_constants_s[0])
-        noise = noise.with_drift("offset", float(2 * unsure**2 / lag_s), lag_s)
+    A = Cascade.of(response.poles, response.numerators).A
+    noise, errors = fit_noise(A, residual, spacing_s, least)
     prediction_rms = float(np.sqrt(np.mean(errors**2)))
     output = Output(
         name=name,
@@ -155,4 +172,5 @@ def _output(
         held_back_rms={n: float(scales.y * np.sqrt(v)) for n, v in choice.by_order.items()},
         checks=check_residuals(errors, fit.rows, grid.u, rest),
     )
-    return output, output_block(name, response, noise, extra_delays, prediction_rms)
+    block = Block(name, response, drives, names)
+    return output, block.model(noise, extra_delays, grid.u.std(1), prediction_rms)

@@ -1,28 +1,32 @@
-"""Fitted responses as one continuous state-space model with one dead time."""
+"""Fitted responses as one continuous model with one dead time: its equations, and its matrices."""
 
-from dataclasses import dataclass
-from math import factorial
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from guardband.identify.grid import Grid
-from guardband.identify.lags import derivatives
+from guardband.expression import evaluate
+from guardband.identify.cascade import Cascade, cascade_errors
+from guardband.identify.fitted import Fitted
 from guardband.identify.noise import Noise
+from guardband.identify.pade import ExtraDelays, pade
 from guardband.identify.response import Response
 from guardband.model import Array
+from guardband.model.arithmetic import NUMPY
+from guardband.scenario.parsing import parse, quoted
 
-MAX_DELAY_STATES = 8
-
-# By input, the seconds and the states of a path's further dead time.
-ExtraDelays = dict[int, tuple[float, int]]
+_LONGEST_STEM = 40
 
 
 @dataclass(frozen=True)
 class StateSpace:
-    """x' = A x + B u(t - delay_s) + offset + w and y = C x + v, with w's intensity per second.
+    """x' = A x + B u + offset + w and y = C x + v, with w's intensity per second.
 
-    `initial_variance` is how far each state may be from rest when a run starts.
+    u is the inputs, `delay_s` late, and then the disturbances. `initial_variance` is how far each
+    state may be from rest when a run starts. A joint model has no `equations`.
     """
 
     states: list[str]
@@ -34,121 +38,146 @@ class StateSpace:
     sensor_variance: Array
     initial_variance: Array
     delay_s: float = 0.0
+    equations: dict[str, str] = field(default_factory=dict)
+    parameters: dict[str, Fitted] = field(default_factory=dict)
 
 
-def plant_matrices(response: Response) -> tuple[Array, Array]:
-    """Observer form, with every state in the output's unit. The first is the output."""
-    falling, order = response.denominator[::-1], response.order
-    A = np.eye(order, k=1)
-    A[:, 0] -= falling[1:]
-    scale = falling[:-1].copy()
-    if response.integrators > 1:
-        scale[-1] = scale[-2]  # but for this one, which is per second
-    return A * scale / scale[:, None], response.numerators.T[::-1] / scale[:, None]
+class Names:
+    """It hands out names that no column, state or parameter has yet."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._taken = {"t", *taken}
+
+    def new(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def identifier(self, *words: str) -> str:
+        stems = (re.sub(r"[^A-Za-z0-9]+", "_", word)[:_LONGEST_STEM].strip("_") for word in words)
+        return self.new(re.sub(r"^(?=\d)", "y", "_".join(filter(None, stems))))
 
 
-def _pade(delay: float, order: int) -> Array:
-    """P(s), from the constant up and monic, such that P(-s) / P(s) stands in for the delay."""
-    terms = [
-        factorial(2 * order - k) / (factorial(k) * factorial(order - k)) * delay**k
-        for k in range(order + 1)
-    ]
-    return np.array([term / terms[-1] for term in terms])
+class Block:
+    """One output's equations. Its first state is the output, and the others are zero at rest."""
+
+    def __init__(self, name: str, response: Response, drives: list[str], names: Names) -> None:
+        self._name, self._response, self._drives, self._names = name, response, drives, names
+        self._parameters: dict[str, Fitted] = {}
+
+    def model(
+        self, noise: Noise, extra_delays: ExtraDelays, spreads: Array, prediction_rms: float
+    ) -> StateSpace:
+        """`spreads` are the drives' standard deviations in the recording."""
+        name, response, order = self._name, self._response, self._response.order
+        parts = (*range(2, order + 1), *noise.drifts)
+        states = [name, *(self._names.new(f"{name}_{part}") for part in parts)]
+        x, late = [*map(quoted, states)], dict[str, str]()
+        u = [_less(quoted(d), rest) for d, rest in zip(self._drives, response.rest, strict=True)]
+        for index, (delay_s, count) in extra_delays.items():
+            own = [self._names.new(f"{name}_delay{len(late) + k + 1}") for k in range(count)]
+            u[index], rates = _all_pass(u[index], [*map(quoted, own)], pade(delay_s, count))
+            late |= zip(own, rates, strict=True)
+        # The first state takes the drift in, so that it is the very signal that limits are set on.
+        drifts = [_sum([(noise.A[k, k], x[k])]) for k in range(order, len(x))]
+        x[0] = _less(" - ".join([x[0], *x[order:]]), response.level)
+        rates = self._stages(x[:order], u, spreads) + drifts
+        rates[0] = _sum((1, each) for each in (rates[0], *drifts))
+        equations = dict(zip(states, rates, strict=True)) | late
+        into = np.eye(len(equations), len(noise.A))
+        into[0] = noise.C
+        drifted = noise.intensity[order:] / (-2 * np.diag(noise.A)[order:])
+        return StateSpace(
+            list(equations),
+            *_matrices(equations, self._parameters, self._drives),
+            C=np.eye(1, len(equations)),
+            intensity=into * noise.intensity @ into.T,
+            sensor_variance=np.array([noise.sensor_variance]),
+            initial_variance=np.r_[[prediction_rms**2] * order, drifted, [0] * len(late)],
+            equations=equations,
+            parameters=self._parameters,
+        )
+
+    def _named(self, fitted: Fitted, *words: str) -> str:
+        name = self._names.identifier(self._name, *words)
+        self._parameters[name] = fitted
+        return name
+
+    def _constant(self, value: float, error: float, *words: str, signed: bool = False) -> str:
+        return self._named(Fitted(float(f"{value:.7g}"), error, abs(value), signed), *words)
+
+    def _stages(self, x: list[str], u: list[str], spreads: Array) -> list[str]:
+        """The rates of `Cascade`, with its constants named."""
+        response = self._response
+        stages, errors = Cascade.of(response.poles, response.numerators), cascade_errors(response)
+        pushes, gain, error = [[each] for each in x[1:]] + [[]], response.gain, response.gain_error
+        for index in response.acting:
+            drive, word = self._drives[index], "slope" if response.integrators else "gain"
+            rest = [self._constant(gain[index], error[index], word, drive, signed=True)]
+            for count, k in enumerate(np.flatnonzero(stages.parts[index, :-1])):
+                word = f"fast{count + 1 if count else ''}"
+                part = self._constant(stages.parts[index, k], errors.parts[index, k], word, drive)
+                pushes[k].append(f"{part} * {u[index]}")
+                rest += [part] * (not (response.integrators or stages.damping[k]))
+            pushes[-1].append(f"{_bracketed(' - '.join(rest))} * {u[index]}")
+        if len(response.acting):
+            # The level is as unsure as what the recorded drives did to it.
+            load = Fitted(0.0, math.hypot(*error * spreads), math.hypot(*gain * spreads), True)
+            pushes[-1].append(self._named(load, "load"))
+        rates, count = [" + ".join(each) or "0" for each in pushes], 0
+        for k in np.flatnonzero(stages.lags_s)[::-1]:
+            if k and stages.damping[k - 1]:
+                continue
+            count += 1
+            number = str(count) * (count > 1)
+            lag = self._constant(stages.lags_s[k], errors.lags_s[k], f"lag{number}")
+            back = x[k]
+            if stages.damping[k]:
+                damping = self._constant(stages.damping[k], errors.damping[k], f"damping{number}")
+                rates[k + 1], back = f"({rates[k + 1]} - {back}) / {lag}", f"2 * {damping} * {back}"
+            rates[k] = f"({rates[k]} - {back}) / {lag}"
+        return rates
 
 
-def delay_stand_ins(
-    response: Response, shared_s: float, grid: Grid, tolerance: float
-) -> tuple[ExtraDelays, Array]:
-    """Each path's dead time beyond the shared one, with the fewest states that can stand in for it.
-
-    Also gives the error that they add to the free run on the recorded input.
-    """
-    extra_delays, total = {}, np.zeros(grid.rows)
-    for index in response.acting.tolist():
-        if (extra_s := response.delays_s[index] - shared_s) > 0:
-            each = tolerance / np.sqrt(len(response.acting))
-            count, error = _stand_in(response, index, shared_s, grid, each)
-            total += error
-            if count:
-                extra_delays[index] = (extra_s, count)
-    return extra_delays, total
+def _bracketed(text: str) -> str:
+    return f"({text})" if " - " in text or " + " in text else text
 
 
-def _stand_in(
-    response: Response, index: int, shared_s: float, grid: Grid, tolerance: float
-) -> tuple[int, Array]:
-    period_s = grid.period_s
-    numerator = response.numerators_per(period_s)[index]
-    poles, signal = response.poles * period_s, grid.u[None, index] - response.rest[index]
-    own, shared = response.delays_s[index] / period_s, shared_s / period_s
-    exact = numerator @ derivatives(poles, signal, np.array([own]))[:-1, 0]
-    tolerance = max(tolerance, 0.002 * exact.std())
-    for order in range(MAX_DELAY_STATES + 1):
-        pade = _pade(own - shared, order)
-        top = np.convolve(numerator, pade * (-1) ** np.arange(order + 1))
-        joined = np.r_[poles, np.roots(pade[::-1])]
-        error = top @ derivatives(joined, signal, np.array([shared]))[:-1, 0] - exact
-        if np.sqrt(np.mean(error**2)) <= tolerance:
-            break
-    return order, error
+def _sum(terms: Iterable[tuple[float, str]]) -> str:
+    parts = [text if by == 1 else f"{by:.9g} * {text}" for by, text in terms if by]
+    return "".join([parts[0], *(f" - {p[1:]}" if p[0] == "-" else f" + {p}" for p in parts[1:])])
 
 
-def output_block(
-    name: str, response: Response, noise: Noise, extra_delays: ExtraDelays, prediction_rms: float
-) -> StateSpace:
-    order, drifts = response.order, len(noise.drifts)
-    states = [name, *(f"{name}_{part}" for part in (*range(2, order + 1), *noise.drifts))]
-    A, B = noise.A, np.pad(plant_matrices(response)[1], ((0, drifts), (0, 0)))
-    for index, (delay_s, count) in extra_delays.items():
-        A, B = _through_all_pass(A, B, index, _pade(delay_s, count))
-        first = sum(state.startswith(f"{name}_delay") for state in states) + 1
-        states += [f"{name}_delay{first + k}" for k in range(count)]
-    # The first state takes the drift in, so that it is the very signal that limits are set on.
-    into = np.eye(len(A))
-    into[0, : len(noise.C)] = noise.C
-    A, B = into @ A @ (2 * np.eye(len(A)) - into), into @ B
-    intensity = into @ np.diag(np.pad(noise.intensity, (0, len(A) - len(noise.A)))) @ into.T
-    # The other states are zero at rest. Were they near the output's level, the smallest steady
-    # state, which the cost is measured from, would ask wild values of any spare input.
-    offset = -A[:, 0] * response.level - B @ response.rest
-    variance = np.array([noise.sensor_variance])
-    drifted = noise.intensity[order:] / (-2 * np.diag(noise.A)[order:])
-    initial = np.r_[[prediction_rms**2] * order, drifted, np.zeros(len(A) - len(noise.A))]
-    return StateSpace(states, A, B, offset, np.eye(1, len(A)), intensity, variance, initial)
+def _less(text: str, value: float) -> str:
+    return _bracketed(f"{text} {'-' if value > 0 else '+'} {abs(value):.9g}" if value else text)
 
 
-def _through_all_pass(A: Array, B: Array, index: int, pade: Array) -> tuple[Array, Array]:
-    """Put P(-s) / P(s) in front of one input, with new states in that input's unit."""
-    count = len(pade) - 1
-    speed = pade[0] ** (1 / count)
-    scaled = pade / speed ** (count - np.arange(count + 1.0))
-    own = np.eye(count, k=1)
-    own[-1] -= scaled[:-1]
-    through = (-1.0) ** count
-    readout = scaled[:-1] * ((-1.0) ** np.arange(count) - through)
-    joined = block_diag(A, speed * own)
-    joined[: len(A), len(A) :] = np.outer(B[:, index], readout)
-    driven = np.pad(B, ((0, count), (0, 0)))
-    driven[:, index] *= through
-    driven[-1, index] = speed
-    return joined, driven
+def _all_pass(u: str, x: list[str], P: Array) -> tuple[str, list[str]]:
+    """P(-s) / P(s) of u, and the rates of its states, which are in u's unit."""
+    count, signs = len(x), (-1.0) ** np.arange(len(P))
+    speed = P[0] ** (1 / count)
+    scaled = (P / speed ** (count - np.arange(count + 1.0)))[:-1]
+    late = _sum([(signs[-1], u), *zip(scaled * (signs[:-1] - signs[-1]), x, strict=True)])
+    last = _sum([(speed, u), *zip(-speed * scaled, x, strict=True)])
+    return f"({late})", [*(_sum([(speed, each)]) for each in x[1:]), last]
 
 
-def unused_name(name: str, taken: list[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
+def _matrices(
+    equations: dict[str, str], parameters: dict[str, Fitted], drives: list[str]
+) -> tuple[Array, Array, Array]:
+    """A, B and the offset. The equations are linear, so an imaginary step gives each slope."""
+    variables = [*equations, *drives]
+    values: dict[str, object] = {name: each.value for name, each in parameters.items()}
+    values |= zip(variables, 1j * np.eye(len(variables)), strict=True)
+    trees = (parse(state, text, values) for state, text in equations.items())
+    rows = np.array([evaluate(tree, values, NUMPY) + np.zeros(len(variables)) for tree in trees])
+    return rows.imag[:, : len(rows)], rows.imag[:, len(rows) :], rows.real[:, 0]
 
 
-def joined(blocks: list[StateSpace], delay_s: float, taken: list[str]) -> StateSpace:
-    """`taken` are the signals' names, which no further state may share."""
-    states: list[str] = []
-    for block in blocks:
-        states.append(block.states[0])
-        for name in block.states[1:]:
-            states.append(unused_name(name, taken + states))
+def joined(blocks: list[StateSpace], delay_s: float) -> StateSpace:
     return StateSpace(
-        states=states,
+        states=[name for block in blocks for name in block.states],
         A=block_diag(*(block.A for block in blocks)),
         B=np.concatenate([block.B for block in blocks]),
         offset=np.concatenate([block.offset for block in blocks]),
@@ -157,4 +186,6 @@ def joined(blocks: list[StateSpace], delay_s: float, taken: list[str]) -> StateS
         sensor_variance=np.concatenate([block.sensor_variance for block in blocks]),
         initial_variance=np.concatenate([block.initial_variance for block in blocks]),
         delay_s=delay_s,
+        equations={name: text for block in blocks for name, text in block.equations.items()},
+        parameters={name: each for block in blocks for name, each in block.parameters.items()},
     )

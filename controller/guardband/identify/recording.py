@@ -12,6 +12,8 @@ from guardband.model import Array
 from guardband.runlog.arrays import load_log
 from guardband.runlog.reader import is_log
 from guardband.scenario import Scenario
+from guardband.scenario.names import disturbances as acting_signals
+from guardband.scenario.names import parse_scenario
 from guardband.scenario.table import unknown
 from guardband.tables import DataTable, read_table
 from guardband.tables.column import Column, shown
@@ -37,11 +39,12 @@ class Columns:
     period_s: float | None = None
     value: str | None = None
     states: Mapping[str, float] = field(default_factory=dict)
+    disturbances: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Recording:
-    """`u[row, input]` holds from that row's time on. NaN in `u` or `y` is a missing value.
+    """`u[row, drive]` holds from that row's time on. NaN in `u` or `y` is a missing value.
 
     `before` is the input in force until the first row, and `rig` the scenario that ran the
     plant, where these are known. With `by_change`, the rows are events and keep no beat.
@@ -57,6 +60,12 @@ class Recording:
     rig: Scenario | None = None
     notes: tuple[str, ...] = ()
     by_change: bool = False
+    disturbances: list[str] = field(default_factory=list)
+
+    @property
+    def drives(self) -> list[str]:
+        """All that acts on the plant: the inputs, and then the disturbances."""
+        return self.inputs + self.disturbances
 
     def between(self, start_s: float, end_s: float) -> "Recording":
         """The rows within these times, counted from the first row."""
@@ -85,7 +94,7 @@ def read_recording(path: Path, columns: Columns) -> Recording:
         _from_log(path, columns) if path.is_dir() or is_log(path) else _from_csv(path, columns)
     )
     for kind, names, values, most in (
-        ("input", recording.inputs, recording.u, MAX_INPUTS),
+        ("input", recording.drives, recording.u, MAX_INPUTS),
         ("output", recording.outputs, recording.y, MAX_OUTPUTS),
     ):
         if len(names) > most:
@@ -110,7 +119,8 @@ def _from_csv(path: Path, columns: Columns) -> Recording:
         )
     if period_s is not None and not 0 < period_s < math.inf:
         raise InputError(f"--period: expected seconds above 0, got {period_s:g}")
-    clock, names = [] if time is None else [time], [*columns.inputs, *columns.outputs]
+    groups = columns.inputs, columns.disturbances, columns.outputs
+    clock, names = [] if time is None else [time], [name for group in groups for name in group]
     table = read_table(path, clock, maybe=names, decimal=columns.decimal)
     entities = entity_column(table, names)
     if entities:
@@ -132,11 +142,10 @@ def _from_csv(path: Path, columns: Columns) -> Recording:
             f"The column {shown(time)} states no unit, so it was taken to be in {unit}. "
             "If it is not, pass --time-unit ms, s, min or h."
         )
-    inputs, outputs = ([name.strip() for name in g] for g in (columns.inputs, columns.outputs))
-    u, y = np.hsplit(values, [len(inputs)])
-    return Recording(
-        str(path), inputs, outputs, time_s, u, y, notes=tuple(notes), by_change=bool(entities)
-    )
+    inputs, disturbances, outputs = ([name.strip() for name in group] for group in groups)
+    u, y = np.hsplit(values, [-len(outputs)])
+    plain = Recording(str(path), inputs, outputs, time_s, u, y, notes=tuple(notes))
+    return replace(plain, by_change=bool(entities), disturbances=disturbances)
 
 
 def _by_entity(
@@ -151,14 +160,14 @@ def _by_entity(
     rows = [entity_rows(entities, name) for name in names]
     mark = shared_mark([cells.at(own) for own in rows])
     stamps = table.seconds(columns.time, unit=columns.time_unit, dates=columns.dates)
-    time_s = np.unique(stamps[np.concatenate(rows)])
-    time_s = time_s[time_s >= max(stamps[own].min() for own in rows[: len(columns.inputs)])]
+    time_s, drives = np.unique(stamps[np.concatenate(rows)]), len(names) - len(columns.outputs)
+    time_s = time_s[time_s >= max(stamps[own].min() for own in rows[:drives])]
     values = np.empty((len(time_s), len(names)))
     for index, own in enumerate(rows):
         own = own[np.argsort(stamps[own], kind="stable")]
         latest = np.searchsorted(stamps[own], time_s, "right") - 1
         numbers = parse_numbers(cells.at(own), table.decimal, mark, True, columns.states)
-        holds = index < len(columns.inputs)
+        holds = index < drives
         values[:, index] = np.where(
             holds | (stamps[own][latest] == time_s), numbers[latest], np.nan
         )
@@ -168,7 +177,8 @@ def _by_entity(
 def _refuse_repeats(names: Sequence[str], meanings: Sequence[object]) -> None:
     for index, name in enumerate(names):
         if meanings[index] in meanings[:index]:
-            raise InputError(f"{name!r} is given twice among --time, --input and --output")
+            flags = "--time, --input, --disturbance and --output"
+            raise InputError(f"{name!r} is given twice among {flags}")
 
 
 def _time_order(table: DataTable, name: str, time_s: Array) -> slice:
@@ -190,32 +200,47 @@ def _from_log(path: Path, columns: Columns) -> Recording:
     rig, steps = log.scenario, log.steps
     if len(steps) < 2:
         raise InputError(f"{path}: the log holds {len(steps)} steps, too few to fit")
-    inputs = _chosen("input", columns.inputs, rig.model.inputs)
-    outputs = _chosen("output", columns.outputs, rig.outputs)
     # After a restart of the plant side its ticks count afresh, and only the log's clock is left.
     by_clock = np.maximum(np.diff(steps.time_s) * rig.rate_hz, 2).round()
     counted = steps.follows[1:] | (steps.missed[1:] > 0)
     ticks = np.r_[0, np.cumsum(np.where(counted, np.diff(steps.tick), by_clock))]
     # A step reports the input that was in force up to it.
-    u = np.r_[steps.applied[1:], steps.applied[-1:]]
-    before = steps.applied[0, inputs]
+    applied = np.r_[steps.applied[1:], steps.applied[-1:]]
+    logged = dict(zip(rig.signal, steps.signals.T, strict=True))
+    logged |= zip(rig.outputs, _when_taken(steps.y, steps.age).T, strict=True)
+    logged |= zip(rig.model.inputs, applied.T, strict=True)
+    acting = {*rig.outputs, *acting_signals(rig, parse_scenario(rig))}
+    moving = [n for n in rig.signal if n in acting and len(np.unique(logged[n])) > 1]
+    disturbances = _chosen("disturbance", columns.disturbances, list(logged)) or moving
+    inputs, outputs = (
+        _chosen(kind, wanted, names) or [name for name in names if name not in disturbances]
+        for kind, wanted, names in (
+            ("input", columns.inputs, rig.model.inputs),
+            ("output", columns.outputs, rig.sensed),
+        )
+    )
+    _refuse_repeats(*[[*inputs, *disturbances, *outputs]] * 2)
+    if not (inputs and outputs):
+        raise InputError("--disturbance: expected an input and an output to be left")
+    u, y = (np.column_stack([logged[n] for n in g]) for g in (inputs + disturbances, outputs))
+    earlier = dict(zip(rig.model.inputs, steps.applied[0], strict=True))
+    before = np.array([earlier.get(name, logged[name][0]) for name in inputs + disturbances])
     return Recording(
         str(path),
-        [rig.model.inputs[index] for index in inputs],
-        [rig.outputs[index] for index in outputs],
+        inputs,
+        outputs,
         ticks * rig.period_s,
-        u[:, inputs],
-        _when_taken(steps.y, steps.age)[:, outputs],
+        u,
+        y,
         before if np.isfinite(before).all() else None,
         rig,
         tuple(log.problems),
+        disturbances=disturbances,
     )
 
 
-def _chosen(kind: str, wanted: Sequence[str], names: list[str]) -> list[int]:
-    found = [position(f"--{kind}", kind, name, names) for name in wanted]
-    _refuse_repeats(wanted, found)
-    return found or list(range(len(names)))
+def _chosen(kind: str, wanted: Sequence[str], names: list[str]) -> list[str]:
+    return [names[position(f"--{kind}", kind, name, names)] for name in wanted]
 
 
 def _when_taken(y: Array, age: Array) -> Array:

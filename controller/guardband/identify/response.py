@@ -10,6 +10,8 @@ from guardband.identify.lags import Numbers
 from guardband.identify.search import gain_error
 from guardband.model import Array
 
+NUDGE = 1e-6
+
 
 @dataclass(frozen=True)
 class Scales:
@@ -37,6 +39,8 @@ class Response:
     gain: Array
     gain_error: Array
     from_rest: bool
+    # Poles and numerators a `NUDGE` of the way toward each refit, which shows how sure they are.
+    nudged: tuple[tuple[Numbers, Array], ...] = ()
 
     @property
     def order(self) -> int:
@@ -64,10 +68,13 @@ def response_of(fit: Fit, scales: Scales) -> Response:
     candidate, order = fit.candidate, fit.candidate.order
     per_second = scales.period_s ** (np.arange(order + 1.0) - order)
     denominator = candidate.denominator * per_second
-    numerators = np.zeros((len(scales.u), order))
-    for index, row in enumerate(numerators):
-        row[: candidate.terms[index]] = fit.linear[fit.numerator(index)]
-    numerators *= per_second[:-1] * (scales.y / scales.u)[:, None]
+
+    def numerators(linear: Array) -> Array:
+        rows = np.zeros((len(scales.u), order))
+        for index, row in enumerate(rows):
+            row[: candidate.terms[index]] = linear[fit.numerator(index)]
+        return np.asarray(rows * per_second[:-1] * (scales.y / scales.u)[:, None])
+
     gain_unit = scales.y / scales.u / scales.period_s**candidate.integrators
     gain = fit.gain * gain_unit
     offset, rest = fit.linear[-1], candidate.level(fit.series) * scales.u
@@ -78,11 +85,12 @@ def response_of(fit: Fit, scales: Scales) -> Response:
     return Response(
         candidate.all_poles / scales.period_s,
         denominator,
-        numerators,
+        numerators(fit.linear),
         candidate.delays * scales.period_s * (np.array(candidate.terms) > 0),
         rest,
         scales.y_zero + scales.y * offset,
         gain,
         gain_error(fit) * gain_unit,
         candidate.rest is not None,
+        tuple((poles / scales.period_s, numerators(b)) for poles, b in fit.nudged(NUDGE)),
     )

@@ -46,7 +46,7 @@ class Identified:
 
     @property
     def gain(self) -> Array:
-        """[output, input], at steady state. An integrator's is infinite."""
+        """[output, drive], at steady state. An integrator's is infinite."""
         gain = np.array([output.response.gain for output in self.outputs])
         ramps = np.array([[output.response.integrators > 0] for output in self.outputs])
         return np.where(ramps & (gain != 0), np.copysign(np.inf, gain), gain)

@@ -15,7 +15,8 @@ def carried_over(recording: Recording) -> tuple[Scenario, list[str]]:
     if rig is None:
         return Scenario(names), []
     renamed = _as_outputs(rig, recording.outputs)
-    constraints = [new for old in rig.constraint if (new := _renamed(old, renamed))]
+    known = renamed | {name: name for name in recording.inputs}
+    constraints = [new for old in rig.constraint if (new := _renamed(old, known))]
     kept = {constraint.name for constraint in constraints}
     joint = [group for group in rig.joint if kept >= set(group.constraints)]
     shared = {
@@ -23,9 +24,10 @@ def carried_over(recording: Recording) -> tuple[Scenario, list[str]]:
     }
     lost = [f'the limit "{c.name}"' for c in rig.constraint if c.name not in kept]
     lost += [f'the set point of "{name}"' for name in rig.setpoint if name not in renamed]
-    signals = [*recording.outputs, *recording.inputs]
+    signals = [*recording.outputs, *recording.drives, *rig.signal]
+    recipe = rig.recipe and replace(rig.recipe, within=_kept(rig.recipe.within, renamed))
     scenario = Scenario(
-        names,
+        replace(names, uncertainty=rig.model.uncertainty),
         name=rig.name,
         rate_hz=rig.rate_hz,
         setpoint={renamed[name]: value for name, value in rig.setpoint.items() if name in renamed},
@@ -34,10 +36,12 @@ def carried_over(recording: Recording) -> tuple[Scenario, list[str]]:
         joint=joint,
         control=Control(sensor_timeout_s=rig.control.sensor_timeout_s),
         link=rig.link,
+        signal=rig.signal,
+        recipe=recipe,
         units={name: unit for name in signals if (unit := unit_of(rig, name))},
     )
     notes = [f"Left out {what}: it is on a signal that the fit does not have." for what in lost]
-    if (recording.inputs, recording.outputs) == (rig.model.inputs, rig.outputs):
+    if (recording.inputs, recording.outputs) == (rig.model.inputs, rig.sensed):
         simulation = _simulation(rig.simulation, renamed)
         return replace(scenario, device=rig.device, trip=rig.trip, simulation=simulation), notes
     if rig.device or rig.simulation.plant != "linear":
@@ -57,6 +61,8 @@ def _renamed(constraint: Constraint, renamed: dict[str, str]) -> Constraint | No
     def terms(old: dict[str, float]) -> dict[str, float]:
         return {renamed[name]: weight for name, weight in old.items()}
 
+    if constraint.expression:
+        return None
     try:
         schedule = [replace(s, terms=s.terms and terms(s.terms)) for s in constraint.schedule]
         return replace(constraint, terms=terms(constraint.terms), schedule=schedule)
@@ -68,14 +74,14 @@ def _simulation(old: Simulation, renamed: dict[str, str]) -> Simulation:
     """A linear plant was the rig's own model, whose changes the fit has now taken in."""
     if old.plant == "linear":
         return Simulation()
-
-    def kept(values: dict[str, float]) -> dict[str, float]:
-        return {renamed[name]: value for name, value in values.items() if name in renamed}
-
     # An output with no entry of its own was bound to the plant through the state it measures.
     signals = {
         output: old.signals.get(name, name) for name, output in renamed.items() if name != output
     }
     signals |= {name: target for name, target in old.signals.items() if renamed.get(name) == name}
-    gusts = [replace(gust, kick=kept(gust.kick)) for gust in old.gust if kept(gust.kick)]
-    return replace(old, signals=signals, bias=kept(old.bias), gust=gusts)
+    gusts = [replace(gust, kick=kick) for gust in old.gust if (kick := _kept(gust.kick, renamed))]
+    return replace(old, signals=signals, bias=_kept(old.bias, renamed), gust=gusts)
+
+
+def _kept(values: dict[str, float], renamed: dict[str, str]) -> dict[str, float]:
+    return {renamed[name]: value for name, value in values.items() if name in renamed}

@@ -180,7 +180,9 @@ def _simplest(fit: Fit) -> Fit:
                 )
     fit = tried(replace(fit.candidate, weights=np.zeros(0)))
     for index in range(len(fit.series.u)):
-        for count in sorted({0, 1, fit.candidate.order - 1}):
+        # A disturbance is never tested in steps, so a faint effect is no sign of none.
+        least = index >= len(fit.series.u) - fit.series.disturbances
+        for count in sorted({int(least), 1, max(fit.candidate.order - 1, least)}):
             terms = (*fit.candidate.terms[:index], count, *fit.candidate.terms[index + 1 :])
             if count < fit.candidate.terms[index] and any(terms):
                 fit = tried(replace(fit.candidate, terms=terms))

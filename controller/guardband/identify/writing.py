@@ -9,10 +9,15 @@ import tomli_w
 from guardband.scenario import Scenario, scenario_to_dict
 from guardband.tables.column import printable
 
+_Notes = dict[tuple[str, str], str]
+
 _WIDTH = 100
 _TABLES = {
-    "model": "x' = A x + B u + offset + w, in the recording's own units. A state that bears an "
-    "output's name is that output without sensor noise; the others have no physical meaning.",
+    "model": "In the recording's own units. A state that bears an output's name is that output "
+    "without sensor noise; the others have no physical meaning.",
+    "parameter": "Each std is the fit's error, widened by model.uncertainty for a plant that changes. "
+    "The controller allows for that much, and learns the true values as it runs.",
+    "signal": "A measured signal is read after the outputs, and is expected to return to its points.",
     "measurement": "y = C x + v",
     "initial": "Where simulations start. A running controller corrects it from its first readings.",
     "cost": "Q weighs each state's distance from the set point, and R each input's. "
@@ -28,29 +33,33 @@ _TABLES = {
 }
 _KEYS = {
     ("", "rate_hz"): "To change the rate, run identify again with --rate: it restates the noise.",
-    ("model", "noise_covariance"): "Of w, per step at this rate.",
+    ("model", "noise_covariance"): "What noise adds to the states in a step at this rate.",
     ("model", "delay_s"): "The dead time that all inputs share; states named delay add to it.",
 }
 
 
-def scenario_text(scenario: Scenario, preface: list[str]) -> str:
-    """`preface` is paragraphs for the top of the file."""
+def scenario_text(scenario: Scenario, preface: list[str], *, explained: bool = True) -> str:
+    """`preface` is paragraphs for the top of the file. A user's own tables need no explaining."""
     data = scenario_to_dict(scenario)
     data |= {"name": scenario.name, "rate_hz": scenario.rate_hz}
-    data["cost"]["discount"] = 1.0
+    data["model"] |= {"uncertainty": scenario.model.uncertainty}
+    if "cost" in data:
+        data["cost"].setdefault("discount", 1.0)
     top = {key: data.pop(key) for key in ("version", "name", "rate_hz")}
+    notes = _KEYS if explained else {}
     lines = [line for text in preface for line in _comment(text)]
-    lines += ["", *_keys("", top)]
-    if not scenario.constraint:
+    lines += ["", *_keys("", top, notes)]
+    if explained and not scenario.constraint:
         example = {"terms": {scenario.outputs[0]: 1}, "max": 100, "risk": 0.05}
         lines += [
             "",
             *_comment("There is no limit yet. Pass --min or --max, or add one like this:"),
         ]
-        lines += [f"# {line}" for line in ("[[constraint]]", *_keys("", example))]
-    for name, table in data.items():
-        if table:
-            lines += ["", *_comment(_TABLES.get(name, "")), *_table(name, table)]
+        lines += [f"# {line}" for line in ("[[constraint]]", *_keys("", example, notes))]
+    for name in sorted(data, key=lambda name: name not in ("model", "parameter")):
+        if data[name]:
+            comment = _comment(_TABLES.get(name, "") * (explained or name == "parameter"))
+            lines += ["", *comment, *_table(name, data[name], notes)]
     return "\n".join(lines) + "\n"
 
 
@@ -58,23 +67,26 @@ def _comment(text: str) -> list[str]:
     return [f"# {line}" for line in textwrap.wrap(printable(text, 2000), _WIDTH - 2)]
 
 
-def _table(name: str, table: Any) -> Iterator[str]:
+def _table(name: str, table: Any, notes: _Notes) -> Iterator[str]:
     if isinstance(table, list):
         parts = [(f"[[{name}]]", each) for each in table]
-    elif name in ("input", "trip"):
+    elif name in ("input", "trip", "signal"):
         parts = [(f"[{name}.{_key(key)}]", each) for key, each in table.items()]
     else:
-        parts = [(f"[{name}]", table)]
+        apart = ("define", "equations") * (name in ("model", "measurement"))
+        own = {key: value for key, value in table.items() if key not in apart}
+        parts = [(f"[{name}]", own)]
+        parts += [(f"[{name}.{key}]", table[key]) for key in table if key not in own]
     for index, (title, values) in enumerate(parts):
         yield from [""] * bool(index)
         yield title
-        yield from _keys(name, values)
+        yield from _keys(title[1:-1], values, notes)
 
 
-def _keys(table: str, values: dict[str, Any]) -> Iterator[str]:
+def _keys(table: str, values: dict[str, Any], notes: _Notes) -> Iterator[str]:
     for key, value in values.items():
-        yield from _comment(_KEYS.get((table, key), ""))
-        if isinstance(value, list) and len(value) > 1 and isinstance(value[0], list):
+        yield from _comment(notes.get((table, key), ""))
+        if isinstance(value, list) and len(value) > 1 and isinstance(value[0], list | tuple):
             yield from (f"{_key(key)} = [", *(f"  {_value(row)}," for row in value), "]")
         else:
             yield f"{_key(key)} = {_value(value)}"

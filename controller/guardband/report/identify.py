@@ -29,17 +29,27 @@ _MOST_POINTS = 4000
 
 def summary(found: Identified) -> dict[str, Any]:
     """Matrices are [output, input]. JSON has no infinity, so an integrator's gain becomes null."""
-    outputs = found.outputs
+    outputs, count = found.outputs, len(found.recording.inputs)
+    responses, paths = [o.response for o in outputs], dict[str, Any]()
+    for kind, part in (("", slice(count)), ("disturbance_", slice(count, None))):
+        paths |= {
+            f"{kind}gain": found.gain[:, part].tolist(),
+            f"{kind}gain_error": [r.gain_error[part] for r in responses],
+            f"{kind}slope": [r.gain[part] if r.integrators else None for r in responses],
+            f"{kind}dead_time_s": [r.delays_s[part] for r in responses],
+        }
     return {
         "inputs": found.recording.inputs,
         "outputs": found.recording.outputs,
         "period_s": found.grid.period_s,
-        "gain": found.gain,
-        "gain_error": [o.response.gain_error for o in outputs],
-        "slope": [o.response.gain if o.response.integrators else None for o in outputs],
+        "disturbances": found.recording.disturbances,
+        **paths,
         "integrators": [o.response.integrators for o in outputs],
         "poles": [np.c_[o.response.poles.real, o.response.poles.imag] for o in outputs],
-        "dead_time_s": [o.response.delays_s for o in outputs],
+        "parameters": {
+            name: {"value": each.value, "error": each.error}
+            for name, each in found.model.parameters.items()
+        },
         "time_constants_s": [o.response.time_constants_s for o in outputs],
         "order": [o.response.order for o in outputs],
         "held_back_rms": [o.held_back_rms for o in outputs],
@@ -107,7 +117,7 @@ def write_fit_page(found: Identified, warnings: list[str], notes: list[str], pat
     time_s = np.arange(found.grid.rows) * found.grid.period_s
     steps = [
         _trace(name, time_s, u, line={"shape": "hv"})
-        for name, u in zip(found.recording.inputs, found.grid.u, strict=True)
+        for name, u in zip(found.recording.drives, found.grid.u, strict=True)
     ]
     parts += [page.heading("Inputs"), page.plot(steps, _axes("time (s)", "input"), 220)]
     page.write_page(path, "Identified model", parts, headline(found))
@@ -118,7 +128,7 @@ def _path_rows(found: Identified) -> Rows:
     for output in found.outputs:
         response = output.response
         lags = [_mode(pole) for pole in sorted(response.poles, key=abs) if pole.imag >= 0]
-        for index, name in enumerate(found.recording.inputs):
+        for index, name in enumerate(found.recording.drives):
             gain = f"{response.gain[index]:.4g} ± {2 * response.gain_error[index]:.2g}"
             shown = [gain + _PER[response.integrators], f"{response.delays_s[index]:.3g} s"]
             cells = [*shown, ", ".join(lags)] if index in response.acting else ["0", "-", "-"]
@@ -183,7 +193,7 @@ def _output_plots(found: Identified, output: Output, y: Array) -> Iterator[page.
         ),
         *(
             _trace(name, lags, row, type="bar")
-            for name, row in zip(found.recording.inputs, checks.with_inputs, strict=True)
+            for name, row in zip(found.recording.drives, checks.with_inputs, strict=True)
         ),
     ]
     band = {
