@@ -52,12 +52,12 @@ class Compiled:
     def __init__(self, argument: Any, *results: Any) -> None:
         """The results are laid end to end, each by rows."""
         flat = ca.densify(ca.vertcat(*(ca.vec(each.T) for each in results)))
-        self._function = ca.Function("f", [argument], [flat], {"cse": True})
+        self.function = ca.Function("f", [argument], [flat], {"cse": True})
         self._size, self._mapped = flat.numel(), lru_cache(64)(self._map)
 
     def _map(self, count: int) -> tuple[Any, Callable[[], None], Any]:
         # The buffer only points to its function, which must be kept alive.
-        function = self._function.map(count)
+        function = self.function.map(count)
         return (*function.buffer(), function)
 
     def __call__(self, rows: Array) -> Array:
