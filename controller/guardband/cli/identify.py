@@ -1,14 +1,21 @@
 """guardband identify"""
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from types import ModuleType
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from guardband.cli.common import JsonOption, console, print_json, write_new
 from guardband.cli.named_values import named_values
 from guardband.errors import InputError
+
+if TYPE_CHECKING:
+    from guardband.identify.goals import Goals
+    from guardband.identify.recording import Columns
+    from guardband.scenario import Scenario
 
 _DATA, _FIT, _GOALS = "Reading the data", "Fitting", "The scenario"
 Names = list[str] | None
@@ -23,7 +30,10 @@ def _goal(name: str, text: str) -> Any:
 
 
 def command(
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV file, or a guardband log.")],
+    data: Annotated[
+        list[Path],
+        typer.Argument(metavar="DATA", help="A CSV file or a guardband log; several with --model."),
+    ],
     time: Annotated[str | None, _option("--time", "COL", "The column of times.", _DATA)] = None,
     period: Annotated[
         float | None, _option("--period", "S", "Seconds between rows, in place of --time.", _DATA)
@@ -64,6 +74,10 @@ def command(
         int | None,
         _option("--order", "N", "Poles for each output; else chosen.", _FIT, min=1, max=8),
     ] = None,
+    model: Annotated[
+        Path | None,
+        _option("--model", "SCENARIO", "Fit the parameters of this scenario's equations.", _FIT),
+    ] = None,
     scenario: Annotated[
         Path | None, typer.Option("-o", "--scenario", metavar="SCENARIO", help="Write a scenario.")
     ] = None,
@@ -99,13 +113,8 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Fit a model and its noise to a recording, and write a scenario that runs as it stands."""
-    from guardband.identify import findings
-    from guardband.identify.building import build_scenario
     from guardband.identify.goals import Goals
-    from guardband.identify.model import identify
-    from guardband.identify.recording import Columns, read_recording
-    from guardband.identify.writing import scenario_text
-    from guardband.report.identify import print_fit, sentences, summary, write_fit_page
+    from guardband.identify.recording import Columns
 
     goals = Goals(
         named_values("--setpoint", setpoint),
@@ -130,31 +139,99 @@ def command(
         words,
         disturbances or (),
     )
-    recording = read_recording(data, columns)
-    recording = recording.between(start, math.inf if end is None else end)
-    goals = goals.spelled_as(recording)
-    if scenario and scenario.exists() and scenario.samefile(data):
-        raise InputError(f"{scenario}: this is the recording; choose another name")
-    found = identify(recording, order=order, before=named_values("--before", before))
-    warnings, notes = findings.warnings(found), findings.notes(found)
-    if scenario:
-        built, more = build_scenario(found, goals, scenario.stem)
-        warnings += more
-        preface = sentences(found) + [f"Warning: {text}" for text in warnings] + notes
-        write_new(scenario, scenario_text(built, preface), force=force or _is_empty(scenario))
-    if report:
-        write_fit_page(found, warnings, notes, report)
-    screen = console(stderr=as_json)
-    print_fit(found, screen)
-    for text in [*notes, *(f"warning: {text}" for text in warnings)]:
-        screen.print(text, soft_wrap=True)
-    written = [str(path) for path in (scenario, report) if path]
-    screen.print(
-        f"Wrote {' and '.join(written)}." if scenario else "Add -o FILE to write a scenario.",
-        soft_wrap=True,
-    )
-    if as_json:
-        print_json(summary(found) | {"warnings": warnings, "notes": notes, "scenario": scenario})
+    for each in data:
+        if scenario and scenario.exists() and each.exists() and scenario.samefile(each):
+            raise InputError(f"{scenario}: this is the recording; choose another name")
+    job = _Job(columns, (start, math.inf if end is None else end), scenario, force, report, as_json)
+    if model:
+        if goals != Goals(uncertainty=uncertainty) or order or before:
+            raise InputError(
+                "--model: the scenario states its own limits, set points, rate and order, and "
+                "each recording's start is fitted; leave those options out"
+            )
+        job.fit_equations(model, data, uncertainty)
+    elif len(data) > 1:
+        raise InputError("DATA: expected one recording, or several with --model")
+    else:
+        job.fit_response(data[0], goals, order, named_values("--before", before))
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What to read, and what to write."""
+
+    columns: "Columns"
+    span_s: tuple[float, float]
+    scenario: Path | None
+    force: bool
+    report: Path | None
+    as_json: bool
+
+    def fit_response(
+        self, data: Path, goals: "Goals", order: int | None, before: dict[str, float]
+    ) -> None:
+        from guardband.identify import findings
+        from guardband.identify.building import build_scenario
+        from guardband.identify.model import identify
+        from guardband.identify.recording import read_recording
+        from guardband.report import identify as shown
+
+        recording = read_recording(data, self.columns).between(*self.span_s)
+        goals = goals.spelled_as(recording)
+        found = identify(recording, order=order, before=before)
+        warnings, notes = findings.warnings(found), findings.notes(found)
+        if self.scenario:
+            built, more = build_scenario(found, goals, self.scenario.stem)
+            warnings += more
+            self._write(built, shown.sentences(found), warnings, notes, explained=True)
+        self._show(shown, found, warnings, notes)
+
+    def fit_equations(self, model: Path, data: list[Path], uncertainty: float | None) -> None:
+        from guardband.identify import grey_findings
+        from guardband.identify.binding import read_for
+        from guardband.identify.grey_box import fit_equations
+        from guardband.report import identify_equations as shown
+        from guardband.scenario import load_scenario
+
+        stated = load_scenario(model)
+        recordings = [read_for(stated, each, self.columns).between(*self.span_s) for each in data]
+        found = fit_equations(stated, recordings)
+        warnings, notes = grey_findings.warnings(found), grey_findings.notes(found)
+        preface = [f"{model.name}, fitted by `guardband identify` to {shown.headline(found)}."]
+        self._write(found.scenario(uncertainty), preface, warnings, notes, explained=False)
+        self._show(shown, found, warnings, notes)
+
+    def _write(
+        self,
+        built: "Scenario",
+        preface: list[str],
+        warnings: list[str],
+        notes: list[str],
+        *,
+        explained: bool,
+    ) -> None:
+        from guardband.identify.writing import scenario_text
+
+        if self.scenario:
+            preface = preface + [f"Warning: {text}" for text in warnings] + notes
+            text = scenario_text(built, preface, explained=explained)
+            write_new(self.scenario, text, force=self.force or _is_empty(self.scenario))
+
+    def _show(
+        self, shown: ModuleType, found: object, warnings: list[str], notes: list[str]
+    ) -> None:
+        if self.report:
+            shown.write_fit_page(found, warnings, notes, self.report)
+        screen = console(stderr=self.as_json)
+        shown.print_fit(found, screen)
+        for text in [*notes, *(f"warning: {text}" for text in warnings)]:
+            screen.print(text, soft_wrap=True)
+        written = " and ".join(str(path) for path in (self.scenario, self.report) if path)
+        last = f"Wrote {written}." if self.scenario else "Add -o FILE to write a scenario."
+        screen.print(last, soft_wrap=True)
+        if self.as_json:
+            more = {"warnings": warnings, "notes": notes, "scenario": self.scenario}
+            print_json(shown.summary(found) | more)
 
 
 def _is_empty(path: Path) -> bool:

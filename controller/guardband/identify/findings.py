@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from guardband.identify.excitation import input_warnings
+from guardband.identify.residuals import Checks
 from guardband.identify.response import Response
 from guardband.identify.result import Identified, Output
 
@@ -58,8 +59,13 @@ def _doubts(found: Identified, output: Output) -> Iterator[str]:
     share = output.fit_rms / spread
     if not found.joint:
         yield from _free_run_doubts(found, response, share)
+    yield from residual_doubts(checks, share, "this linear model")
+
+
+def residual_doubts(checks: Checks, share: float, model: str) -> Iterator[str]:
+    """`share` is the error over the output's spread."""
     if share > _EXACT_FIT and not checks.independent:
-        yield "the errors follow the inputs' moves, so the plant is not quite this linear model."
+        yield f"the errors follow the inputs' moves, so the plant is not quite {model}."
     if share > _EXACT_FIT and not checks.white:
         yield "the prediction errors are not white, so the noise is described only roughly."
 

@@ -116,10 +116,10 @@ def write_fit_page(found: Identified, warnings: list[str], notes: list[str], pat
         parts += _output_plots(found, output, y[output.rows])
     time_s = np.arange(found.grid.rows) * found.grid.period_s
     steps = [
-        _trace(name, time_s, u, line={"shape": "hv"})
+        trace(name, time_s, u, line={"shape": "hv"})
         for name, u in zip(found.recording.drives, found.grid.u, strict=True)
     ]
-    parts += [page.heading("Inputs"), page.plot(steps, _axes("time (s)", "input"), 220)]
+    parts += [page.heading("Inputs"), page.plot(steps, axes("time (s)", "input"), 220)]
     page.write_page(path, "Identified model", parts, headline(found))
 
 
@@ -175,12 +175,12 @@ def _output_plots(found: Identified, output: Output, y: Array) -> Iterator[page.
     time_s, checks = output.rows * found.grid.period_s, output.checks
     yield page.heading(output.name)
     traces = [
-        _trace("recorded", time_s, y, line={"color": page.COLOURS[-1], "width": 1}),
-        _trace(f"{_kind(found)} fit", time_s, output.fitted, line={"color": page.COLOURS[0]}),
+        trace("recorded", time_s, y, line={"color": page.COLOURS[-1], "width": 1}),
+        trace(f"{_kind(found)} fit", time_s, output.fitted, line={"color": page.COLOURS[0]}),
     ]
-    yield page.plot(traces, _axes("time (s)", output.name))
-    error = _trace("error", time_s, y - output.fitted, line={"width": 1})
-    yield page.plot([error], _axes("time (s)", f"{_kind(found)} error"), 200)
+    yield page.plot(traces, axes("time (s)", output.name))
+    error = trace("error", time_s, y - output.fitted, line={"width": 1})
+    yield page.plot([error], axes("time (s)", f"{_kind(found)} error"), 200)
     yield page.paragraph(
         "Correlation of the one-step errors with themselves and with the inputs' moves. Chance "
         "leaves the shaded band once in a hundred; at negative lags, feedback does. "
@@ -188,11 +188,11 @@ def _output_plots(found: Identified, output: Output, y: Array) -> Iterator[page.
     )
     lags = np.arange(-LAGS, LAGS + 1.0)
     bars = [
-        _trace(
+        trace(
             "itself", lags[LAGS + 1 :][: len(checks.with_itself)], checks.with_itself, type="bar"
         ),
         *(
-            _trace(name, lags, row, type="bar")
+            trace(name, lags, row, type="bar")
             for name, row in zip(found.recording.drives, checks.with_inputs, strict=True)
         ),
     ]
@@ -205,15 +205,15 @@ def _output_plots(found: Identified, output: Output, y: Array) -> Iterator[page.
         "y1": checks.band,
     }
     shade = {"fillcolor": page.COLOURS[-1], "opacity": 0.15, "line": {"width": 0}}
-    yield page.plot(bars, _axes("lag (periods)", "correlation") | {"shapes": [band | shade]}, 220)
+    yield page.plot(bars, axes("lag (periods)", "correlation") | {"shapes": [band | shade]}, 220)
 
 
-def _axes(across: str, up: str) -> dict[str, Any]:
+def axes(across: str, up: str) -> dict[str, Any]:
     titles = {"xaxis": across, "yaxis": page.label(up)}
     return {axis: {"title": {"text": text}} for axis, text in titles.items()} | {"showlegend": True}
 
 
-def _trace(name: str, x: NDArray[Any], y: Array, **style: Any) -> dict[str, Any]:
+def trace(name: str, x: NDArray[Any], y: Array, **style: Any) -> dict[str, Any]:
     """A long signal keeps the lowest and highest point of each stretch."""
     if (width := 2 * len(y) // _MOST_POINTS) > 2:
         stretches = np.pad(y, (0, -len(y) % width), "edge").reshape(-1, width)
