@@ -42,8 +42,8 @@ def build_scenario(found: Identified, goals: Goals, name: str) -> tuple[Scenario
         parameter={name: each.stated(share) for name, each in named.items()},
         measurement=Measurement(
             recording.outputs,
-            _digits(found.model.sensor_variance, 4).tolist(),
-            found.model.C.tolist(),
+            C=found.model.C.tolist(),
+            noise_covariance=_digits(found.model.sensor_variance, 4).tolist(),
         ),
         cost=defaults.weights(found, scenario),
         initial=defaults.start(found, scenario),
