@@ -5,6 +5,7 @@
 """
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import casadi as ca
@@ -119,7 +120,11 @@ class _Step:
 
         for method, count in METHODS:
             (after, coarse), fine = tried(method, count), tried(method, 2 * count)[1]
-            allowed = _ACCURACY * np.abs(fine[:, :, 0] - probes[:, :n]).max(0)
+            # The far end of a chain of lags barely moves in the first step, but does in a later one.
+            moves = accumulate(
+                [self._model.A.T] * n, np.matmul, initial=fine[:, :, 0] - probes[:, :n]
+            )
+            allowed = _ACCURACY * np.abs([*moves]).max((0, 1))
             allowed += np.sqrt(np.diag(self._model.W)) / 10
             error = coarse - fine
             close = (np.abs(error[:, :, 0]) <= allowed).all() and np.isfinite(error).all()
