@@ -1,11 +1,13 @@
 """A fit and the user's goals as a scenario."""
 
+import math
+
 import numpy as np
 from msgspec.structs import replace
 
 from guardband.controller import Controller
-from guardband.design.tuning import Tuning
 from guardband.identify import defaults
+from guardband.identify.fitted import WIDEST
 from guardband.identify.goals import Goals
 from guardband.identify.noise import step_covariance
 from guardband.identify.result import Identified
@@ -13,8 +15,10 @@ from guardband.identify.rig import carried_over
 from guardband.model import Array
 from guardband.scenario import Scenario, scenario_from_dict, scenario_to_dict
 from guardband.scenario.checks import MAX_DELAY_STEPS, MAX_RATE_HZ
-from guardband.scenario.names import MAX_EQUATIONS
 from guardband.scenario.schema import Input, Measurement, Model
+
+# States times parameters. A step on equations slows with this, and one on matrices far less.
+_MOST_EFFECTS = 100
 
 
 def build_scenario(found: Identified, goals: Goals, name: str) -> tuple[Scenario, list[str]]:
@@ -94,11 +98,14 @@ def _model(found: Identified, period_s: float, uncertainty: float) -> Model:
         delay_s=float(f"{model.delay_s:.4g}"),
         uncertainty=uncertainty,
     )
-    if 0 < len(model.equations) <= MAX_EQUATIONS and len(model.parameters) <= Tuning().most_terms:
+    if 0 < len(model.equations) * len(model.parameters) <= _MOST_EFFECTS:
         return replace(stated, equations={**model.equations})
+    # One share then stands for every coefficient, so it is that of the least sure gain.
+    error = max((p.error / p.size for p in model.parameters.values() if p.signed), default=0)
     B, E = np.hsplit(_digits(model.B, 9), [len(recording.inputs)])
     return replace(
         stated,
+        uncertainty=max(round(min(math.hypot(uncertainty, error), WIDEST), 2), uncertainty),
         A=_digits(model.A, 9).tolist(),
         B=B.tolist(),
         offset=_digits(model.offset, 9).tolist(),

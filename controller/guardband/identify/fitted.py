@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from guardband.scenario.schema import Parameter
 
 # The law keeps a constant's sign only if its deviation is under half of it.
-_WIDEST = 0.45
+WIDEST = 0.45
 
 
 @dataclass(frozen=True)
@@ -21,5 +21,5 @@ class Fitted:
     def stated(self, uncertainty: float) -> Parameter:
         """No test shows how the plant will change, so `uncertainty` adds to the fit's error."""
         std = math.hypot(self.error, uncertainty * self.size)
-        std = std if self.signed else min(std, _WIDEST * abs(self.value))
+        std = std if self.signed else min(std, WIDEST * abs(self.value))
         return Parameter(self.value, float(f"{std:.2g}"))
