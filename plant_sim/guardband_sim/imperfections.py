@@ -53,10 +53,8 @@ class Dropouts:
     """Gilbert's chain: `share` of the readings are lost, so many in a row on average."""
 
     def __init__(self, share: Array, in_a_row: float, seed: np.random.SeedSequence) -> None:
-        self._rng, self._ends = (
-            np.random.default_rng(seed),
-            np.minimum(1 / max(in_a_row, 1), 1 - share),
-        )
+        self._rng = np.random.default_rng(seed)
+        self._ends = np.minimum(1 / max(in_a_row, 1), 1 - share)
         self._begins = self._ends * share / (1 - share)
         self.lost = self._rng.random(share.shape) < share
 

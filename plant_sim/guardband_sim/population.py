@@ -45,7 +45,7 @@ class Population:
         return stated * self.drawn[name].values
 
     def constant(self, name: str, stated: Span, std: float) -> float | Array:
-        """One with a spread of its own. It is normal if that is too wide for it to keep its sign."""
+        """One with a spread of its own. It is normal if that is too wide to keep its sign."""
         if isinstance(stated, list) or not std:
             return self.draw(name, stated)
         normal = self._stream(name).normal(size=self.runs)

@@ -34,15 +34,10 @@ class OwnPlants:
         self, scenario: Scenario, source: str | Maker, runs: int, seed: tuple[int, int]
     ) -> None:
         sensor_seed, signal_seed, *seeds = np.random.SeedSequence(seed).spawn(2 + runs)
-        make, stated = (
-            _load(source) if isinstance(source, str) else source,
-            sensor_and_start(scenario),
-        )
-        self._scenario, self._sensor_noise = scenario, Noise(stated.V, runs, sensor_seed)
-        self._true_signals, self._tick = (
-            TrueSignals(scenario, runs, signal_seed, scenario.period_s),
-            0,
-        )
+        make = _load(source) if isinstance(source, str) else source
+        self._scenario, self._tick, stated = scenario, 0, sensor_and_start(scenario)
+        self._sensor_noise = Noise(stated.V, runs, sensor_seed)
+        self._true_signals = TrueSignals(scenario, runs, signal_seed, scenario.period_s)
         with _blamed():
             self._plants = [_made(make, np.random.default_rng(each)) for each in seeds]
             constants = [getattr(plant, "constants", {}) for plant in self._plants]
@@ -53,14 +48,11 @@ class OwnPlants:
             whole = np.size(self._plants[0].state) == len(stated.states)
         # A plant may give the outputs alone, as a fitted model's other states mean nothing.
         given = np.eye(len(stated.states)) if whole else stated.C
-        inverse, self._names = (
-            np.linalg.pinv(given).astype(float),
-            stated.states if whole else stated.outputs,
-        )
+        inverse = np.linalg.pinv(given).astype(float)
         self.wiring = Wiring({}, inverse, stated.C @ inverse, inverse @ given)
         h = scenario_limits(scenario).h
-        if h.size and not self.wiring.determines(h):
-            self._names = stated.states
+        enough = not whole and (not h.size or self.wiring.determines(h))
+        self._names = stated.outputs if enough else stated.states
         self._take_state()
 
     @property
@@ -68,11 +60,9 @@ class OwnPlants:
         return self._true_signals.at(self._tick).T
 
     def measure(self) -> Array:
-        scenario = self._scenario
-        if (scenario.measurement and scenario.measurement.equations) or hasattr(
-            self._plants[0], "measure"
-        ):
-            y = self._gather("measure()", lambda plant: plant.measure(), scenario.sensed)
+        sensor = self._scenario.measurement
+        if hasattr(self._plants[0], "measure") or (sensor and sensor.equations):
+            y = self._gather("measure()", lambda plant: plant.measure(), self._scenario.sensed)
         else:
             y = self._given @ self.wiring.outputs.T
             self._sensor_noise.add_to(y.T)
@@ -80,10 +70,9 @@ class OwnPlants:
 
     def step(self, u: ArrayLike) -> None:
         inputs = np.broadcast_to(u, (len(self._plants), len(self._scenario.model.inputs))).copy()
+        signals = self.signals.tolist()
         with _blamed():
-            for plant, each, values in zip(
-                self._plants, inputs, self.signals.tolist(), strict=True
-            ):
+            for plant, each, values in zip(self._plants, inputs, signals, strict=True):
                 if hasattr(plant, "signals"):
                     plant.signals = dict(zip(self._true_signals.names, values, strict=True))
                 plant.step(each)

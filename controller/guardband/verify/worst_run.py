@@ -18,10 +18,8 @@ from guardband.verify.tally import Runs
 @np.errstate(all="ignore")
 def write_run(path: str | Path, experiment: Experiment, runs: Runs, index: int) -> Path:
     """Its whole batch is simulated, as that fixes its noise. One controller drives them all."""
-    scenario, plant = (
-        experiment.scenario,
-        build_truth(experiment.scenario, experiment.options, runs),
-    )
+    scenario = experiment.scenario
+    plant = build_truth(scenario, experiment.options, runs)
     controller, whole = build_controller(scenario, experiment.gains), Rotation(math.inf, math.inf)
     with LogWriter(path, scenario, controller, rotation=whole, purpose="verify") as log:
         log.lockstep, u, proposals = True, None, proposals_for(experiment, runs)
