@@ -1,5 +1,6 @@
 """The constants and noises of a user's own equations, by maximum likelihood."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from guardband.errors import InputError
 from guardband.identify.fitted import Fitted
 from guardband.identify.fitting import EXACT_VARIANCE
-from guardband.identify.grid import Grid, on_grid
+from guardband.identify.grid import MIN_READINGS, Grid, on_grid
 from guardband.identify.likelihood import Likelihood
 from guardband.identify.predictor import predictors
 from guardband.identify.recording import Recording
@@ -116,6 +117,12 @@ class _Unknowns:
 def fit_equations(stated: Scenario, recordings: list[Recording]) -> Estimate:
     """Each recording has the scenario's inputs, disturbances and outputs, in its order."""
     grids, scenario = [*map(on_grid, recordings)], with_files_read(stated)
+    for recording, grid in zip(recordings, grids, strict=True):
+        late = grid.y[:, math.ceil(stated.model.delay_s / grid.period_s) :]
+        if np.isfinite(late).sum(1).min() < MIN_READINGS:
+            raise InputError(
+                f"{recording.source}: expected {MIN_READINGS} readings after model.delay_s"
+            )
     y = np.hstack([grid.y for grid in grids])
     for name in np.array(scenario.sensed)[np.nanstd(y, 1) == 0]:
         raise InputError(f'the output "{name}" never moves, so it shows nothing of the plant')

@@ -1,5 +1,6 @@
 """A scenario's equations as an extended Kalman filter over an unbroken stretch of a recording."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -24,10 +25,10 @@ _MOST_STEPS_A_ROW = 10
 
 
 class Predictor:
-    """`u` and `y` are its part of the grid, and `start` a guess at its first state."""
+    """`y` is its part of the readings, and `start` a guess at its first state."""
 
-    def __init__(self, model: Model, step: Any, feed: Array, u: Array, y: Array) -> None:
-        self.u, self.y, stated, n = u, y, model.stated, model.n
+    def __init__(self, model: Model, step: Any, feed: Array, y: Array) -> None:
+        self.y, stated, n = y, model.stated, model.n
         x = stated.operating_point[:n] if stated.initial_mean is None else stated.initial_mean
         read, C = stated.sensor(x) if stated.sensor else (stated.C @ x, stated.C)
         first = y[np.arange(len(y)), np.isfinite(y).argmax(1)]
@@ -44,7 +45,7 @@ class Predictor:
         A point is the constants, factors on each state's noise, each sensor's variance, and x.
         """
         found = self._run(points).reshape(len(points), 2, *self.y.shape)
-        return found[:, 0], found[:, 1]
+        return np.where(np.isfinite(self.y), found[:, 0], np.nan), found[:, 1]
 
 
 def predictors(scenario: Scenario, free: dict[str, float], grid: Grid) -> Iterator[Predictor]:
@@ -70,8 +71,11 @@ def predictors(scenario: Scenario, free: dict[str, float], grid: Grid) -> Iterat
     feed = np.r_[older, newer, d, [np.ones(len(rows))], np.nan_to_num(y), np.isfinite(y)]
     step = _filter_step(model, found, list(free))
     for first, end in pairwise(sorted({0, *grid.restarts, grid.rows})):
-        own = feed[:, first * count : end * count]
-        yield Predictor(model, step, own, grid.u[:, first:end], grid.y[:, first:end])
+        own, read = feed[:, first * count : end * count].copy(), grid.y[:, first:end].copy()
+        # For one dead time, the plant answers to inputs that were not recorded.
+        blind = math.ceil(scenario.model.delay_s / grid.period_s)
+        own[-len(y) :, : blind * count], read[:, :blind] = 0, np.nan
+        yield Predictor(model, step, own, read)
 
 
 def _steps_a_row(scenario: Scenario, period_s: float) -> int:

@@ -8,7 +8,8 @@ import numpy as np
 from guardband.identify.grey_box import Estimate
 from guardband.model import Array
 from guardband.report import page
-from guardband.report.identify import Rows, axes, trace
+from guardband.report.identify import Rows, through_time, trace
+from guardband.scenario.units import unit_of
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -31,7 +32,7 @@ def summary(found: Estimate) -> dict[str, Any]:
 
 @np.errstate(all="ignore")
 def _rms(found: Estimate, fitted: Array) -> Array:
-    return np.sqrt(np.mean((found.y - fitted) ** 2, 1, where=np.isfinite(found.y)))
+    return np.sqrt(np.mean((found.y - fitted) ** 2, 1, where=np.isfinite(found.predicted)))
 
 
 def headline(found: Estimate) -> str:
@@ -79,10 +80,11 @@ def write_fit_page(found: Estimate, warnings: list[str], notes: list[str], path:
     ]
     time_s = np.cumsum([grid.period_s for grid in found.grids for _ in range(grid.rows)])
     for index, name in enumerate(found.stated.sensed):
-        read = np.isfinite(found.y[index])
+        read = np.isfinite(found.predicted[index])
         t, y = time_s[read] - time_s[0], found.y[index, read]
         lines = [trace("recorded", t, y), trace("free run", t, found.free_run[index, read])]
         error = trace("error", t, y - found.predicted[index, read], line={"width": 1})
-        parts += [page.heading(name), page.plot(lines, axes("time (s)", name))]
-        parts.append(page.plot([error], axes("time (s)", "one-step error"), 200))
+        axes = through_time(unit_of(found.stated, name))
+        parts += [page.heading(name), page.plot(lines, axes)]
+        parts.append(page.plot([error], axes, 200, "one-step error"))
     page.write_page(path, "Fitted equations", parts, headline(found))
