@@ -109,6 +109,9 @@ def command(
             max=1,
         ),
     ] = None,
+    matrices: Annotated[
+        bool, _option("--matrices", None, "Write A and B in place of equations.", _GOALS)
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the scenario file.")] = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -125,6 +128,7 @@ def command(
         named_values("--max-rate", max_rate),
         rate,
         uncertainty,
+        matrices,
     )
     words = named_values("--state", states)
     columns = Columns(

@@ -38,7 +38,7 @@ def build_scenario(found: Identified, goals: Goals, name: str) -> tuple[Scenario
     scenario = _checked(scenario)
     scenario = replace(scenario, setpoint=scenario.setpoint or defaults.setpoints(found, scenario))
     share = scenario.model.uncertainty if goals.uncertainty is None else goals.uncertainty
-    model = _model(found, scenario.period_s, share)
+    model = _model(found, scenario.period_s, share, goals.matrices)
     named = found.model.parameters if model.equations else {}
     scenario = replace(
         scenario,
@@ -84,7 +84,7 @@ def _input_tables(found: Identified, goals: Goals, rig: Scenario) -> dict[str, I
     return tables
 
 
-def _model(found: Identified, period_s: float, uncertainty: float) -> Model:
+def _model(found: Identified, period_s: float, uncertainty: float, matrices: bool) -> Model:
     """As equations in named parameters, unless the model is joint or too large for that."""
     model, recording = found.model, found.recording
     W = step_covariance(model.A, model.intensity, period_s)
@@ -98,7 +98,7 @@ def _model(found: Identified, period_s: float, uncertainty: float) -> Model:
         delay_s=float(f"{model.delay_s:.4g}"),
         uncertainty=uncertainty,
     )
-    if 0 < len(model.equations) * len(model.parameters) <= _MOST_EFFECTS:
+    if 0 < len(model.equations) * len(model.parameters) <= _MOST_EFFECTS and not matrices:
         return replace(stated, equations={**model.equations})
     # One share then stands for every coefficient, so it is that of the least sure gain.
     error = max((p.error / p.size for p in model.parameters.values() if p.signed), default=0)

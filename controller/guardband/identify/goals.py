@@ -1,5 +1,6 @@
 """Limits, set points and risk, given on the user's own names, as a scenario's tables."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ class Goals:
     max_rate: Mapping[str, float] = field(default_factory=dict)
     rate_hz: float | None = None
     uncertainty: float | None = None
+    matrices: bool = False
 
     def spelled_as(self, recording: Recording) -> "Goals":
         """With each name as the recording has it, or an error for one that it lacks."""
@@ -35,15 +37,14 @@ class Goals:
         ) -> dict[str, float]:
             return {n and names[position(flag, kind, n, names)]: v for n, v in given.items()}
 
-        return Goals(
-            spelled("--setpoint", "output", self.setpoint, outputs),
-            spelled("--min", "signal", self.min, outputs + inputs),
-            spelled("--max", "signal", self.max, outputs + inputs),
-            spelled("--risk", "output", self.risk, outputs),
-            spelled("--safe", "input", self.safe, inputs),
-            spelled("--max-rate", "input", self.max_rate, inputs),
-            self.rate_hz,
-            self.uncertainty,
+        return dataclasses.replace(
+            self,
+            setpoint=spelled("--setpoint", "output", self.setpoint, outputs),
+            min=spelled("--min", "signal", self.min, outputs + inputs),
+            max=spelled("--max", "signal", self.max, outputs + inputs),
+            risk=spelled("--risk", "output", self.risk, outputs),
+            safe=spelled("--safe", "input", self.safe, inputs),
+            max_rate=spelled("--max-rate", "input", self.max_rate, inputs),
         )
 
     def input_table(self, name: str, known: Input, recorded: tuple[float, float]) -> Input:
@@ -62,7 +63,11 @@ class Goals:
 
     def constraints(self, outputs: list[str], carried: list[Constraint]) -> list[Constraint]:
         """The rig's constraints, amended by the flags, and then the flags' own."""
-        result = [replace(c, risk=self.risk.get("", c.risk)) for c in carried]
+        # A cap on the inputs stays hard.
+        result = [
+            replace(c, risk=self.risk.get("", c.risk)) if c.terms.keys() & outputs else c
+            for c in carried
+        ]
         for name in outputs:
             if self.min.get(name, -math.inf) >= self.max.get(name, math.inf):
                 raise InputError(f"{name}: expected --min below --max")
