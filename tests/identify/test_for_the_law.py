@@ -87,6 +87,7 @@ def test_a_joint_model_takes_a_disturbance_as_a_matrix():
     [
         ("two lags", {"gain_u0": 2, "lag": 30, "lag2": 8}),
         ("inverse response", {"gain_u0": 2, "fast_u0": -1.2, "lag": 25, "lag2": 8}),
+        ("step at the first row", {"gain_u0": 2, "lag": 60}),
         ("oscillating", {"gain_u0": 1, "lag": 1 / 0.3, "damping": 0.15}),
         ("integrating with a lag", {"slope_u0": 0.05, "lag": 10}),
     ],
@@ -99,7 +100,8 @@ def test_the_parameters_are_the_plants_own_and_cover_their_errors(case, values):
         stated, error = scenario.parameter[f"y0_{name}"], found.model.parameters[f"y0_{name}"].error
         assert abs(stated.value - value) < 3 * error < 0.2 * abs(value)
         assert stated.std == pytest.approx(0.2 * abs(value), rel=0.1)
-    assert scenario.parameter["y0_load"].std > 0
+    gain = next(iter(values.values()))
+    assert scenario.parameter["y0_load"].std == pytest.approx(0.2 * gain / 2, rel=0.1)
 
 
 def test_a_poor_test_widens_the_deviations_beyond_the_floor():

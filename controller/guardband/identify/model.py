@@ -172,5 +172,5 @@ def _output(
         held_back_rms={n: float(scales.y * np.sqrt(v)) for n, v in choice.by_order.items()},
         checks=check_residuals(errors, fit.rows, grid.u, rest),
     )
-    block = Block(name, response, drives, names)
-    return output, block.model(noise, extra_delays, grid.u.std(1), prediction_rms)
+    block, swings = Block(name, response, drives, names), np.ptp(np.c_[grid.u, rest], 1) / 2
+    return output, block.model(noise, extra_delays, swings, prediction_rms)

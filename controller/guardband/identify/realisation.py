@@ -67,9 +67,9 @@ class Block:
         self._parameters: dict[str, Fitted] = {}
 
     def model(
-        self, noise: Noise, extra_delays: ExtraDelays, spreads: Array, prediction_rms: float
+        self, noise: Noise, extra_delays: ExtraDelays, swings: Array, prediction_rms: float
     ) -> StateSpace:
-        """`spreads` are the drives' standard deviations in the recording."""
+        """`swings` are half of each drive's recorded range."""
         name, response, order = self._name, self._response, self._response.order
         parts = (*range(2, order + 1), *noise.drifts)
         states = [name, *(self._names.new(f"{name}_{part}") for part in parts)]
@@ -82,7 +82,7 @@ class Block:
         # The first state takes the drift in, so that it is the very signal that limits are set on.
         drifts = [_sum([(noise.A[k, k], x[k])]) for k in range(order, len(x))]
         x[0] = _less(" - ".join([x[0], *x[order:]]), response.level)
-        rates = self._stages(x[:order], u, spreads) + drifts
+        rates = self._stages(x[:order], u, swings) + drifts
         rates[0] = _sum((1, each) for each in (rates[0], *drifts))
         equations = dict(zip(states, rates, strict=True)) | late
         into = np.eye(len(equations), len(noise.A))
@@ -107,7 +107,7 @@ class Block:
     def _constant(self, value: float, error: float, *words: str, signed: bool = False) -> str:
         return self._named(Fitted(float(f"{value:.7g}"), error, abs(value), signed), *words)
 
-    def _stages(self, x: list[str], u: list[str], spreads: Array) -> list[str]:
+    def _stages(self, x: list[str], u: list[str], swings: Array) -> list[str]:
         """The rates of `Cascade`, with its constants named."""
         response = self._response
         stages, errors = Cascade.of(response.poles, response.numerators), cascade_errors(response)
@@ -123,7 +123,7 @@ class Block:
             pushes[-1].append(f"{_bracketed(' - '.join(rest))} * {u[index]}")
         if len(response.acting):
             # The level is as unsure as what the recorded drives did to it.
-            load = Fitted(0.0, math.hypot(*error * spreads), math.hypot(*gain * spreads), True)
+            load = Fitted(0.0, math.hypot(*error * swings), math.hypot(*gain * swings), True)
             pushes[-1].append(self._named(load, "load"))
         rates, count = [" + ".join(each) or "0" for each in pushes], 0
         for k in np.flatnonzero(stages.lags_s)[::-1]:
