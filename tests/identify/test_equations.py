@@ -206,7 +206,7 @@ def test_a_log_brings_its_own_signals(tmp_path):
     assert guardband(*words.split(), cwd=tmp_path).returncode == 0
     found = fit_equations(HOUSE, [read_for(HOUSE, tmp_path / "a.mcap", Columns())])
     assert values(found)["leak"] == pytest.approx(0.2, rel=0.1)
-    scenario = written(identify(read_recording(tmp_path / "a.mcap", Columns()), order=2))
+    scenario = written(identify(read_recording(tmp_path / "a.mcap", Columns()), order=1))
     assert model_arrays(scenario).disturbances == ["outdoor", "sun"]
     assert (scenario.signal, scenario.constraint[0].min) == (HOUSE.signal, "coldest")
 

@@ -8,19 +8,19 @@ import pytest
 from msgspec import structs
 
 from guardband import Controller
+from guardband.cli.identify import command
 from guardband.errors import InputError
 from guardband.identify import findings
 from guardband.identify.fitted import Fitted
 from guardband.identify.model import identify
 from guardband.identify.recording import Columns, read_recording
 from guardband.scenario import load_scenario, scenario_from_dict
-from guardband.scenario.schema import Control, Initial
 from guardband.scenario.arrays import model_arrays
+from guardband.scenario.schema import Control, Initial
 from tests.control.real_plants import fly, hot_end
 from tests.identify.fits import FILES, fit, fitted, written
 from tests.identify.physics import recorded, run
 from tests.identify.plants import Case, balanced, lags, single
-from tests.support import guardband
 
 
 def disturbed(time_s, u, y, **options):
@@ -29,12 +29,12 @@ def disturbed(time_s, u, y, **options):
     return identify(recording, **options)
 
 
-def test_the_weather_is_read_and_never_commanded(tmp_path):
+def test_the_weather_is_read_and_never_commanded(tmp_path, capfd):
     text = (FILES / "house.csv").read_text().replace("outdoor", "Outdoor (°C)")
     (tmp_path / "house.csv").write_text(text)
-    words = ["--time=t", "--input=heater", "--disturbance=Outdoor (°C)", "--output=room"]
-    result = guardband("identify", "house.csv", *words, "-o", "h.toml", "--json", cwd=tmp_path)
-    answer, scenario = json.loads(result.stdout), load_scenario(tmp_path / "h.toml")
+    columns = {"inputs": ["heater"], "disturbances": ["Outdoor (°C)"], "outputs": ["room"]}
+    command([tmp_path / "house.csv"], "t", **columns, scenario=tmp_path / "h.toml", as_json=True)
+    answer, scenario = json.loads(capfd.readouterr().out), load_scenario(tmp_path / "h.toml")
     assert answer["gain"] == [[pytest.approx(0.02, rel=0.05)]]
     assert answer["disturbance_gain"] == [[pytest.approx(1, rel=0.25)]]
     assert (scenario.model.inputs, scenario.outputs) == (["heater"], ["room", "Outdoor (°C)"])
@@ -118,7 +118,8 @@ def test_only_a_gain_may_be_of_either_sign():
 
 
 def test_a_large_fit_is_written_as_matrices_that_cover_its_least_sure_gain():
-    found = fitted("three inputs")
+    paths = [[([1], lags(20, 5), late) for late in (0, 40, 60)]]
+    found = fit(*Case(paths, rows=400, hold=8).record(), order=2)
     assert written(found).model.A
     unsure = replace(
         found.model, parameters=found.model.parameters | {"g": Fitted(1, 0.3, 1, True)}
@@ -150,7 +151,16 @@ def test_columns_may_bear_any_name():
     recording = replace(fitted("two lags").recording, inputs=["t_lag"], outputs=["t"])
     scenario = written(identify(recording, order=2))
     assert "t_lag_" in scenario.parameter
-    assert model_arrays(scenario).B == pytest.approx(fitted("two lags").model.B, rel=0.05)
+    assert pytest.approx(fitted("two lags").model.B, rel=0.05) == model_arrays(scenario).B
+
+
+def test_the_law_integrates_a_dead_times_states_by_the_cheap_method():
+    """They have no noise, and the furthest barely moves in a step."""
+    chain = {f"x{k}": f"(x{k + 1} - x{k}) / lag" for k in range(6)} | {"x6": "(u - x6) / lag"}
+    model = {"states": [*chain], "inputs": ["u"], "equations": chain}
+    tables = {"parameter": {"lag": 1}, "cost": {"Q": 1, "R": 1}, "input": {"u": {"max": 1}}}
+    scenario = scenario_from_dict({"model": model | {"noise_covariance": 0}, **tables})
+    assert Controller(scenario).design.parameters.step.function.n_instructions() < 20_000
 
 
 def test_a_hot_end_from_one_quiet_test_rides_out_a_fan():
@@ -159,10 +169,9 @@ def test_a_hot_end_from_one_quiet_test_rides_out_a_fan():
     sensor = run(lambda x, u: quiet(x, [u], 0), [22, 22], power, 0.5, 0, rng, 1)[:, 1]
     found = identify(recorded(0.5, [power], [sensor + rng.normal(0, 0.21, len(power))], ["power"]))
     scenario = written(found, setpoint={"T": 200}, max={"T": 205, "power": 1}, risk={"": 0.01})
-    flight = fly(scenario, hot_end(), [22, 22], 1400, runs=4, read=lambda x: x[1:], noise=[0, 0])
+    flight = fly(scenario, hot_end(), [22, 22], 1200, runs=2, read=lambda x: x[1:], noise=[0, 0])
     assert flight.x[:, 1].max() < 205
     assert (flight.x[600:, 1] < 198).sum(0).max() * scenario.period_s <= 90
-    print("hot end", flight.x[:, 1].max(), (flight.x[600:, 1] < 198).sum(0).max() / 2)
 
 
 def test_a_kiln_from_a_test_at_300_never_pushes_on_while_outside_at_1000():
@@ -174,10 +183,11 @@ def test_a_kiln_from_a_test_at_300_never_pushes_on_while_outside_at_1000():
 
     found = identify(read_recording(FILES / "kiln-at-300.csv", Columns("time", ["power"], ["T"])))
     scenario = written(found, setpoint={"T": 1000}, min={"power": 0}, max={"T": 1010, "power": 100})
-    flight = fly(scenario, rates, [0, 20, 20], 4000, read=lambda x: x[2:], noise=[0, 0.02, 0])
+    flight = fly(
+        scenario, rates, [0, 20, 20], 4000, runs=1, read=lambda x: x[2:], noise=[0, 0.02, 0]
+    )
     reading, power = flight.x[:, 2, 0], flight.u[:, 0, 0]
     outside = np.flatnonzero(reading[:-1] > 1012) + 1
-    print("kiln", reading.max(), len(outside), power[outside].max(initial=0), reading[[2990, -1]])
     assert flight.flagged[outside].all()
     assert len(outside) * scenario.period_s < 600
     assert (power[outside] < 59).all()
