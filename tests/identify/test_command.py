@@ -148,7 +148,8 @@ def test_every_fit_gives_a_controller_that_starts_inside_its_limits(name):
 
 def test_two_integrators_on_one_input_can_still_be_controlled():
     case = Case([[([0.05], [1, 0], 0)], [([0.02], [8, 1, 0], 2)]], centre=0.5, rows=600)
-    assert Controller(written(fit(*case.record()))).design.spectral_radius < 1
+    design = Controller(written(fit(*case.record()))).design
+    assert abs(np.linalg.eigvals(design.model.closed_loop(design.lqr.K))).max() < 1
 
 
 def tclab(folder, name, inputs, outputs):

@@ -1,6 +1,7 @@
 """A user's own equations, fitted to recordings of plants whose constants are known."""
 
 import json
+import tomllib
 from dataclasses import replace
 
 import numpy as np
@@ -14,12 +15,14 @@ from guardband.identify.binding import read_for
 from guardband.identify.grey_box import fit_equations
 from guardband.identify.model import identify
 from guardband.identify.recording import Columns, read_recording
+from guardband.identify.writing import scenario_text
+from guardband.report.identify_equations import write_fit_page
 from guardband.scenario import load_scenario, scenario_from_dict
 from guardband.scenario.arrays import model_arrays
 from tests.identify.bills import bill_ratio
 from tests.identify.fits import written
 from tests.identify.physics import house, oven, recorded, run
-from tests.identify.plants import lags, single, switching
+from tests.identify.plants import balanced, lags, single, switching
 from tests.support import guardband
 
 OVEN, HOUSE = (load_scenario(example_path(name)) for name in ("oven", "house"))
@@ -73,8 +76,9 @@ def test_a_week_of_a_house_gives_the_true_models_bill():
 
 
 def test_noise_keeps_the_form_in_which_it_was_stated():
-    model = fit_equations(HOUSE, [house(0.18, 0.8, 0.005)]).scenario().model
-    assert model.noise_covariance is None
+    fitted = fit_equations(HOUSE, [house(0.18, 0.8, 0.005)]).scenario()
+    assert scenario_from_dict(tomllib.loads(scenario_text(fitted, [], explained=False))) == fitted
+    assert (model := fitted.model).noise_covariance is None
     assert model.noise_per_second[0] == pytest.approx(0.01 / 900, rel=0.3)
 
 
@@ -147,6 +151,13 @@ def test_a_constant_of_the_sensors_own():
     stated = lag(measurement=sensor, parameter={"gain": 1, "tau": 50, "cold": 80})
     found = fit_equations(stated, [replace(recording, y=100 * np.exp(recording.y / 4))])
     assert values(found) == pytest.approx({"gain": 2, "tau": 20, "cold": 100}, rel=0.03)
+
+
+def test_an_unstable_plant_under_feedback(tmp_path):
+    _, u, y = balanced([[0.5]], [[0.1]], [[1]], 1)
+    found = fit_equations(lag("gain * u + T / tau"), [recorded(1.0, u.T, y.T, ["u"])])
+    assert values(found) == pytest.approx({"gain": 0.1, "tau": 2}, rel=0.03)
+    write_fit_page(found, [], [], tmp_path / "fit.html")  # whose free run overflows
 
 
 def test_a_pendulum_from_a_guess_that_swings_out_of_step():

@@ -1,7 +1,7 @@
 """A response as stages in series, whose constants are its gains, lags and damping.
 
-The quickest stage is nearest the output, and the integrators are furthest from it. Each drive enters
-the last stage. A zero is a part of the drive that enters an earlier one, and so acts sooner.
+The quickest stage is nearest the output, and the integrators are furthest from it. Each drive
+enters the last stage. A zero is a part of the drive that enters an earlier one, and so acts sooner.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,8 @@ class Cascade:
     """Arrays run over the states. A pair of complex poles is one stage of two states.
 
         a lag:          x' = (next + part u - x) / lag
-        a pair:         x' = (next + part u - 2 damping x) / lag,  next' = (after + part u - x) / lag
+        a pair:         x' = (next + part u - 2 damping x) / lag
+                        next' = (after + part u - x) / lag
         an integrator:  x' = next + part u
 
     `lags_s` is 0 for an integrator, and `damping` for all but the first state of a pair.

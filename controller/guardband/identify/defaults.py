@@ -1,4 +1,4 @@
-"""The weights, set points, signals and start of a fitted scenario, where the user has stated none."""
+"""The weights, set points, signals and start of a fitted scenario, where none are stated."""
 
 import numpy as np
 from scipy.signal import correlate

@@ -34,7 +34,7 @@ _LINKED = 0.3
 
 @dataclass(frozen=True)
 class Estimate:
-    """Arrays are [signal, row], with the recordings end to end. W is for one of the scenario's steps.
+    """Arrays are [output, row], with the recordings end to end. W is for the scenario's step.
 
     Each of `unsure` is a set of constants that can move together unseen, or one that can alone.
     """
@@ -137,11 +137,11 @@ def fit_equations(stated: Scenario, recordings: list[Recording]) -> Estimate:
         prior = np.r_[unknowns.prior, [_START_GUESS] * (n * len(stretches))]
         return Likelihood(stretches, lambda at: np.hstack(unknowns.split(at)), unit, prior)
 
-    # The noise is held at first, and loud, which keeps a poor guess's predictions near the readings.
+    # The noise is held at first, and loud, to keep a poor guess's predictions near the readings.
     first = likelihood(np.zeros(shared))
     index = np.arange(len(first.prior))
     process = (index >= count) & (index < count + n)
-    losses = first.losses(np.outer(_LOUDER, process))
+    losses = first.losses(_LOUDER[:, None] * process)
     if np.isinf(losses).all():
         raise InputError(
             "model.equations: they do not stay finite over the recording; "

@@ -41,5 +41,5 @@ def warnings(found: Estimate) -> list[str]:
 
 
 def notes(found: Estimate) -> list[str]:
-    parts = (*found.recordings, *found.grids)
-    return list(dict.fromkeys(text for part in parts for text in part.notes))
+    pairs = zip(found.recordings, found.grids, strict=True)
+    return list(dict.fromkeys(text for read, grid in pairs for text in read.notes + grid.notes))

@@ -94,7 +94,7 @@ class Likelihood:
 
         def newton_step(part: Array) -> float:
             gradient, curvature = slopes(*part)
-            return float(abs(gradient @ _inverse(curvature) @ gradient)) ** 0.5
+            return float(np.sqrt(abs(gradient @ solve(curvature, gradient))))
 
         def stop(intermediate_result: OptimizeResult) -> None:
             if newton_step(intermediate_result.x) < _SETTLED:
@@ -109,8 +109,5 @@ class Likelihood:
             callback=stop,
             options={"maxiter": _MOST_ITERATIONS},
         ).x
-        return Optimum(whole(part), _inverse(slopes(*part)[1]), newton_step(part) < 1)
-
-
-def _inverse(curvature: Array) -> Array:
-    return solve(curvature, np.eye(len(curvature)))
+        covariance = solve(slopes(*part)[1], np.eye(len(part)))
+        return Optimum(whole(part), covariance, newton_step(part) < 1)

@@ -15,9 +15,9 @@ _WIDTH = 100
 _TABLES = {
     "model": "In the recording's own units. A state that bears an output's name is that output "
     "without sensor noise; the others have no physical meaning.",
-    "parameter": "Each std is the fit's error, widened by model.uncertainty for a plant that changes. "
-    "The controller allows for that much, and learns the true values as it runs.",
-    "signal": "A measured signal is read after the outputs, and is expected to return to its points.",
+    "parameter": "Each std is the fit's error, widened by model.uncertainty for a plant that "
+    "changes. The controller allows for that much, and learns the true values as it runs.",
+    "signal": "A measured signal is read after the outputs, and tends back to its points.",
     "measurement": "y = C x + v",
     "initial": "Where simulations start. A running controller corrects it from its first readings.",
     "cost": "Q weighs each state's distance from the set point, and R each input's. "

@@ -32,7 +32,8 @@ def summary(found: Estimate) -> dict[str, Any]:
 
 @np.errstate(all="ignore")
 def _rms(found: Estimate, fitted: Array) -> Array:
-    return np.sqrt(np.mean((found.y - fitted) ** 2, 1, where=np.isfinite(found.predicted)))
+    squares = (found.y - fitted) ** 2
+    return np.asarray(np.sqrt(squares.mean(1, where=np.isfinite(found.predicted))))
 
 
 def headline(found: Estimate) -> str:
