@@ -1,10 +1,13 @@
 """A fit and the user's goals as a scenario."""
 
+import math
+
 import numpy as np
 from msgspec.structs import replace
 
 from guardband.controller import Controller
 from guardband.identify import defaults
+from guardband.identify.fitted import WIDEST
 from guardband.identify.goals import Goals
 from guardband.identify.noise import step_covariance
 from guardband.identify.result import Identified
@@ -13,6 +16,9 @@ from guardband.model import Array
 from guardband.scenario import Scenario, scenario_from_dict, scenario_to_dict
 from guardband.scenario.checks import MAX_DELAY_STEPS, MAX_RATE_HZ
 from guardband.scenario.schema import Input, Measurement, Model
+
+# States times parameters. A step on equations slows with this, and one on matrices far less.
+_MOST_EFFECTS = 100
 
 
 def build_scenario(found: Identified, goals: Goals, name: str) -> tuple[Scenario, list[str]]:
@@ -27,12 +33,17 @@ def build_scenario(found: Identified, goals: Goals, name: str) -> tuple[Scenario
         input=_input_tables(found, goals, scenario),
         constraint=goals.constraints(recording.outputs, scenario.constraint),
         setpoint={**scenario.setpoint, **goals.setpoint},
+        signal=defaults.signals(found) | scenario.signal,
     )
     scenario = _checked(scenario)
     scenario = replace(scenario, setpoint=scenario.setpoint or defaults.setpoints(found, scenario))
+    share = scenario.model.uncertainty if goals.uncertainty is None else goals.uncertainty
+    model = _model(found, scenario.period_s, share, goals.matrices)
+    named = found.model.parameters if model.equations else {}
     scenario = replace(
         scenario,
-        model=_model(found, scenario.period_s),
+        model=model,
+        parameter={name: each.stated(share) for name, each in named.items()},
         measurement=Measurement(
             recording.outputs,
             C=found.model.C.tolist(),
@@ -73,20 +84,33 @@ def _input_tables(found: Identified, goals: Goals, rig: Scenario) -> dict[str, I
     return tables
 
 
-def _model(found: Identified, period_s: float) -> Model:
-    model = found.model
+def _model(found: Identified, period_s: float, uncertainty: float, matrices: bool) -> Model:
+    """As equations in named parameters, unless the model is joint or too large for that."""
+    model, recording = found.model, found.recording
     W = step_covariance(model.A, model.intensity, period_s)
     # The diagonal is raised by more than rounding can take away, so that W stays semidefinite.
     W += np.diag(1e-4 * np.diag(W))
-    return Model(
+    stated = Model(
         states=model.states,
-        inputs=found.recording.inputs,
+        inputs=recording.inputs,
         time="continuous",
-        A=_digits(model.A, 9).tolist(),
-        B=_digits(model.B, 9).tolist(),
-        offset=_digits(model.offset, 9).tolist(),
         noise_covariance=_digits(W, 7).tolist(),
         delay_s=float(f"{model.delay_s:.4g}"),
+        uncertainty=uncertainty,
+    )
+    if 0 < len(model.equations) * len(model.parameters) <= _MOST_EFFECTS and not matrices:
+        return replace(stated, equations={**model.equations})
+    # One share then stands for every coefficient, so it is that of the least sure gain.
+    error = max((p.error / p.size for p in model.parameters.values() if p.signed), default=0)
+    B, E = np.hsplit(_digits(model.B, 9), [len(recording.inputs)])
+    return replace(
+        stated,
+        uncertainty=max(round(min(math.hypot(uncertainty, error), WIDEST), 2), uncertainty),
+        A=_digits(model.A, 9).tolist(),
+        B=B.tolist(),
+        offset=_digits(model.offset, 9).tolist(),
+        disturbances=recording.disturbances,
+        E=E.tolist() if E.size else None,
     )
 
 

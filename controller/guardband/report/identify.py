@@ -31,17 +31,27 @@ _MOST_POINTS = 4000
 
 def summary(found: Identified) -> dict[str, Any]:
     """Matrices are [output, input]. JSON has no infinity, so an integrator's gain becomes null."""
-    outputs = found.outputs
+    outputs, count = found.outputs, len(found.recording.inputs)
+    responses, paths = [o.response for o in outputs], dict[str, Any]()
+    for kind, part in (("", slice(count)), ("disturbance_", slice(count, None))):
+        paths |= {
+            f"{kind}gain": found.gain[:, part].tolist(),
+            f"{kind}gain_error": [r.gain_error[part] for r in responses],
+            f"{kind}slope": [r.gain[part] if r.integrators else None for r in responses],
+            f"{kind}dead_time_s": [r.delays_s[part] for r in responses],
+        }
     return {
         "inputs": found.recording.inputs,
         "outputs": found.recording.outputs,
         "period_s": found.grid.period_s,
-        "gain": found.gain,
-        "gain_error": [o.response.gain_error for o in outputs],
-        "slope": [o.response.gain if o.response.integrators else None for o in outputs],
+        "disturbances": found.recording.disturbances,
+        **paths,
         "integrators": [o.response.integrators for o in outputs],
         "poles": [np.c_[o.response.poles.real, o.response.poles.imag] for o in outputs],
-        "dead_time_s": [o.response.delays_s for o in outputs],
+        "parameters": {
+            name: {"value": each.value, "error": each.error}
+            for name, each in found.model.parameters.items()
+        },
         "time_constants_s": [o.response.time_constants_s for o in outputs],
         "order": [o.response.order for o in outputs],
         "held_back_rms": [o.held_back_rms for o in outputs],
@@ -108,9 +118,9 @@ def write_fit_page(found: Identified, warnings: list[str], notes: list[str], pat
         parts += _output_plots(found, output, y[output.rows])
     time_s = np.arange(found.grid.rows) * found.grid.period_s
     parts.append(page.heading("Inputs"))
-    for name, u in zip(found.recording.inputs, found.grid.u, strict=True):
-        steps = _trace("applied", time_s, u, line={"shape": "hv"})
-        parts.append(page.plot([steps], _through_time(_unit(found, name)), 200, name))
+    for name, u in zip(found.recording.drives, found.grid.u, strict=True):
+        steps = trace("applied", time_s, u, line={"shape": "hv"})
+        parts.append(page.plot([steps], through_time(_unit(found, name)), 200, name))
     page.write_page(path, "Identified model", parts, headline(found))
 
 
@@ -119,7 +129,7 @@ def _path_rows(found: Identified) -> Rows:
     for output in found.outputs:
         response = output.response
         lags = [_mode(pole) for pole in sorted(response.poles, key=abs) if pole.imag >= 0]
-        for index, name in enumerate(found.recording.inputs):
+        for index, name in enumerate(found.recording.drives):
             gain = f"{response.gain[index]:.4g} ± {2 * response.gain_error[index]:.2g}"
             gain = f"{gain} {per(_unit(found, output.name), _unit(found, name))}".strip()
             shown = [gain + _PER[response.integrators], f"{response.delays_s[index]:.3g} s"]
@@ -168,12 +178,12 @@ def _output_plots(found: Identified, output: Output, y: Array) -> Iterator[page.
     unit = _unit(found, output.name)
     yield page.heading(output.name)
     traces = [
-        _trace("recorded", time_s, y, line={"color": page.COLOURS[-1], "width": 1}),
-        _trace(f"{_kind(found)} fit", time_s, output.fitted, line={"color": page.COLOURS[0]}),
+        trace("recorded", time_s, y, line={"color": page.COLOURS[-1], "width": 1}),
+        trace(f"{_kind(found)} fit", time_s, output.fitted, line={"color": page.COLOURS[0]}),
     ]
-    yield page.plot(traces, _through_time(unit))
-    error = _trace("error", time_s, y - output.fitted, line={"width": 1})
-    yield page.plot([error], _through_time(unit), 200, f"{_kind(found)} error")
+    yield page.plot(traces, through_time(unit))
+    error = trace("error", time_s, y - output.fitted, line={"width": 1})
+    yield page.plot([error], through_time(unit), 200, f"{_kind(found)} error")
     yield page.paragraph(
         "Correlation of the one-step errors with themselves and with the inputs' moves. Chance "
         "leaves the shaded band once in a hundred; at negative lags, feedback does. "
@@ -181,12 +191,12 @@ def _output_plots(found: Identified, output: Output, y: Array) -> Iterator[page.
     )
     lags = np.arange(-LAGS, LAGS + 1.0)
     bars = [
-        _trace(
+        trace(
             "itself", lags[LAGS + 1 :][: len(checks.with_itself)], checks.with_itself, type="bar"
         ),
         *(
-            _trace(name, lags, row, type="bar")
-            for name, row in zip(found.recording.inputs, checks.with_inputs, strict=True)
+            trace(name, lags, row, type="bar")
+            for name, row in zip(found.recording.drives, checks.with_inputs, strict=True)
         ),
     ]
     band = {
@@ -205,7 +215,7 @@ def _unit(found: Identified, name: str) -> str:
     return unit_of(found.recording.rig, name) if found.recording.rig else ""
 
 
-def _through_time(unit: str) -> dict[str, Any]:
+def through_time(unit: str) -> dict[str, Any]:
     return {"xaxis": page.SECONDS, "yaxis": page.in_unit(unit), "showlegend": True}
 
 
@@ -214,7 +224,7 @@ def _axes(across: str, up: str) -> dict[str, Any]:
     return {axis: {"title": {"text": text}} for axis, text in titles.items()} | {"showlegend": True}
 
 
-def _trace(name: str, x: NDArray[Any], y: Array, **style: Any) -> dict[str, Any]:
+def trace(name: str, x: NDArray[Any], y: Array, **style: Any) -> dict[str, Any]:
     """A long signal keeps the lowest and highest point of each stretch."""
     if (width := 2 * len(y) // _MOST_POINTS) > 2:
         stretches = np.pad(y, (0, -len(y) % width), "edge").reshape(-1, width)
