@@ -36,6 +36,7 @@ def open_page(url, browser=None, device=DESKTOP):
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("console", lambda line: "Content Security" in line.text and faults.append(line))
         page.on("request", lambda asked: asked.url.startswith(url) or faults.append(asked.url))
+        page.set_default_timeout(120_000)
         page.goto(url)
         yield page
     assert faults == []

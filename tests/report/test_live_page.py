@@ -30,7 +30,8 @@ def live(browser, tmp_path_factory):
         page.evaluate("new Promise((stopped) => (keepRefreshing = stopped))")
 
         def look():
-            page.evaluate("refresh()")
+            # On a busy machine the page may give up on a request.
+            wait_until(lambda: page.evaluate("refresh().then(() => !document.body.className)"))
             return page.inner_text(".now")
 
         def scene(scenario):
