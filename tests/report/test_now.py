@@ -11,6 +11,7 @@ from guardband.replay.live import Live
 from guardband.replay.parameters import parameters_at
 from guardband.report.ahead import plan_ahead
 from guardband.report.alarms import alarms
+from guardband.report.live_page import live_parts
 from guardband.report.metrics import LiveMetrics
 from guardband.report.now import AMBER, GREEN, RED, conditions, is_current
 from guardband.report.readings import Readings
@@ -197,6 +198,12 @@ def test_a_moving_set_point_and_a_cap_are_shown_at_their_present_values(tmp_path
     assert cards["power (input)"].notes[1] == "fuse: at most 80 %"
     assert summary.signal("setpoint")[0][[0, -1], 2] == pytest.approx([21, 22])
     assert "set point" in plan_ahead(summary, scene.live.pulse.ahead)
+
+
+def test_a_plan_is_drawn_from_the_step_that_made_it(scene):
+    scene.step.tick, scene.step.time_s = 15, scene.step.time_s + 6
+    scene.hear(encode(scene.step))
+    assert '"meta":{"x":[-0.1,' in live_parts(scene.live)[1]
 
 
 def test_a_named_constant_is_set_against_its_own_stated_value():

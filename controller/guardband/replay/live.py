@@ -34,6 +34,8 @@ class Live:
         self._recent_s, self._clock = recent_s, clock
         self.pulse: Pulse | None = None
         self.step: Step | None = None
+        # The time of the step whose plan the last pulse carried, if that step was heard.
+        self.planned_at_s: float | None = None
         # Why the last message could not be used, if it could not.
         self.trouble: str | None = None
         self._summary: Summary | None = None
@@ -161,6 +163,7 @@ class Live:
             self._summary.scenario = scenario
         self.pulse, self._heard_at, self.trouble = pulse, self._clock(), None
         self._states.append(pulse.state)
+        self.planned_at_s = self.step.time_s if self.step else None
         self._away |= self.plant_lost
         if self.plant_lost and (summary := self.summary()):
             summary.wait_until(pulse.time_s)

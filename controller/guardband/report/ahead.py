@@ -26,22 +26,24 @@ _NOW = {"type": "line", "x0": 0, "x1": 0, "y0": 0, "y1": 1, "yref": "paper"}
 
 
 @np.errstate(all="ignore")
-def plan_ahead(summary: Summary, ahead: Ahead | None) -> Html:
+def plan_ahead(summary: Summary, ahead: Ahead | None, made_at_s: float | None = None) -> Html:
+    """A plan may be a few steps older than the last step."""
     if ahead is None:
         return group([], "plots")
     note = (
         f"The next {span(ahead.lead_s[-1])}, counted from now. The band round a plan is its "
         "back-off, and that round a forecast is one standard deviation."
     )
-    return group(section("The plan ahead", note, _Plots(summary, ahead).all()), "plots")
+    plots = _Plots(summary, ahead, 0 if made_at_s is None else summary.end_s - made_at_s)
+    return group(section("The plan ahead", note, plots.all()), "plots")
 
 
 class _Plots:
-    def __init__(self, summary: Summary, ahead: Ahead) -> None:
+    def __init__(self, summary: Summary, ahead: Ahead, age_s: float) -> None:
         self._summary, self._ahead, self._lines = summary, ahead, Lines(summary)
         self._unit, size_s = time_unit(ahead.lead_s[-1])
         self._before = rounded((self._lines.x - summary.end_s) / size_s)
-        self._after = rounded(np.array(ahead.lead_s) / size_s)
+        self._after = rounded((np.array(ahead.lead_s) - age_s) / size_s)
 
     def all(self) -> list[Html]:
         scenario, ahead, plots = self._summary.scenario, self._ahead, []

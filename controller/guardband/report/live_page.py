@@ -29,5 +29,6 @@ def live_parts(live: Live) -> list[Html]:
         )
     events = event_list(summary, newest_first=True)
     # In any other mode the law still plans, but the plant does not follow.
-    ahead = plan_ahead(summary, live.pulse.ahead if current and state.mode == AUTO else None)
+    plan = live.pulse.ahead if current and state.mode == AUTO else None
+    ahead = plan_ahead(summary, plan, live.planned_at_s)
     return [group(now, "now"), ahead, group(totals, "totals"), plots(summary), events]
