@@ -1,5 +1,6 @@
 """The controller that users hold: a scenario, compiled and designed, and one run's state."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from numbers import Integral, Real
 from pathlib import Path
@@ -41,8 +42,8 @@ _LIMIT_KEYS = ("min", "max", "risk")
 class Batch:
     """Independent runs, stepped together. Each decides what it would decide alone."""
 
-    def __init__(self, stepper: Stepper, runs: int) -> None:
-        self._stepper, self.state = stepper, stepper.first(runs)
+    def __init__(self, stepper: Stepper, runs: int, aim: Callable[[Goal], Aim]) -> None:
+        self._stepper, self.state, self._aim = stepper, stepper.first(runs), aim
         self.infeasible: Flags = np.zeros(runs, bool)
         # Of the last step: [run or 1, signal], with the time last.
         self.signals: Array = np.zeros((1, len(stepper.design.task.signals) + 1))
@@ -59,6 +60,11 @@ class Batch:
         self.infeasible = outcome.command.branch == Branch.INFEASIBLE
         self.signals = outcome.signals
         return outcome.command.u
+
+    def update(self, scenario: Scenario) -> None:
+        """Every run takes on the set points and limits of a changed scenario."""
+        self._stepper.aim_at(self._aim(compile_goal(scenario)))
+        self._stepper.law.replan(self.state)
 
 
 class Controller:
@@ -221,7 +227,7 @@ class Controller:
         return None if epoch_s < 0 else epoch_s + self.time_s
 
     def set_clock(self, unix_s: float | None) -> None:
-        """The Unix time of the next step. With None, the controller began at a Monday's midnight."""
+        """The Unix time of the next step. With None, the first step was at a Monday's 00:00."""
         take_time(self._state.future, self.time_s, unix_s)
 
     def set_forecast(self, name: str, seconds: ArrayLike, values: ArrayLike) -> None:
@@ -255,7 +261,7 @@ class Controller:
         return standing if self.scenario.recipe else None
 
     def capped(self, u: list[float], signals: Array) -> list[float]:
-        """The nearest input that the hard constraints allow at the last step, for one set by hand."""
+        """For an input set by hand: the nearest that the hard constraints allow just now."""
         inputs, now = self.design.task.inputs, np.append(signals, self.time_s)[None]
         ends = (inputs.low[None], inputs.high[None])
         found = self._stepper.capped(np.array([u]), self._state.tick - 1, now, *ends)[0]
@@ -285,7 +291,7 @@ class Controller:
         """Many new runs, stepped together: `step` takes [run, output] and gives [run, input]."""
         if not (isinstance(runs, Integral) and runs > 0):
             raise InputError(f"runs: expected a count of at least 1, got {runs!r}")
-        return Batch(Stepper(self.design, self._stepper.aim), runs)
+        return Batch(Stepper(self.design, self._stepper.aim), runs, self._aim)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For copy and pickle, which the solver does not support."""

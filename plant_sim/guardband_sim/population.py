@@ -41,11 +41,11 @@ class Population:
                 rng.uniform(min(stated), max(stated), self.runs), relative=False
             )
             return self.drawn[name].values
-        self.drawn[name] = Drawn(rng.lognormal(0, spread, self.runs), relative=True)
+        self.drawn[name] = Drawn(rng.lognormal(-(spread**2) / 2, spread, self.runs), relative=True)
         return stated * self.drawn[name].values
 
     def constant(self, name: str, stated: Span, std: float) -> float | Array:
-        """One with a spread of its own. It is normal if that is too wide for it to keep its sign."""
+        """One with a spread of its own. It is normal if that is too wide to keep its sign."""
         if isinstance(stated, list) or not std:
             return self.draw(name, stated)
         normal = self._stream(name).normal(size=self.runs)
@@ -53,7 +53,7 @@ class Population:
             self.drawn[name] = Drawn(stated + std * normal, relative=False)
             return self.drawn[name].values
         spread = math.sqrt(math.log1p((std / stated) ** 2))
-        self.drawn[name] = Drawn(np.exp(spread * normal), relative=True)
+        self.drawn[name] = Drawn(np.exp(spread * normal - spread**2 / 2), relative=True)
         return stated * self.drawn[name].values
 
     def _stream(self, name: str) -> np.random.Generator:

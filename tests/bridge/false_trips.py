@@ -15,10 +15,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 
 from guardband import Controller
-from guardband.link.guard import InputLimits
 from guardband.link.plant import Reading
 from guardband.link.trips import Trips
-from guardband.scenario import scenario_from_dict
+from guardband.scenario import scenario_from_dict, with_setpoint
 from tests.bridge.helpers import example
 
 
@@ -91,50 +90,53 @@ CASES = {
 }
 
 
-def run(name, seed, seconds):
-    """The first trip of one plant, if any, and the seconds until it.
+def run(name, seed, seconds, count):
+    """The first trip of each of so many plants that has one. They share their set points.
 
     Every so often the set point moves, or a door opens or shuts. It stays shut for a while, since
     one load on the heels of another is known to trip.
     """
     case, rng = CASES[name], np.random.default_rng([seed, list(CASES).index(name)])
-    scenario = scenario_from_dict(example(name))
-    plant, dt = case.plant(rng.uniform(0.75, 1.25, 5), rng), scenario.period_s
-    controller, limits = Controller(scenario), InputLimits(scenario)
-    trips, u, shut_until = Trips(scenario, hardware=True), scenario.safe_input, 0
-    controller.set_setpoint(**{case.state: case.targets[1]})
+    scenario = with_setpoint(scenario_from_dict(example(name)), {case.state: case.targets[1]})
+    plants = [case.plant(rng.uniform(0.75, 1.25, 5), rng) for _ in range(count)]
+    batch, dt, found = Controller(scenario).batch(count), scenario.period_s, {}
+    trips = [Trips(scenario, hardware=True) for _ in plants]
+    u, shut_until = [scenario.safe_input] * count, np.zeros(count)
     for tick in range(round(seconds / dt)):
-        y = [value + rng.normal(0, case.noise) for value in plant.step(u[0], dt)]
-        y = [round(value / case.quantum) * case.quantum for value in y]
-        trips.note(tick, Reading(y), u)
-        if fault := trips.fault():
-            return f"seed {seed} at {tick * dt:.1f} s: {fault}", tick * dt
-        if (draw := rng.random() * case.dwell_s / dt) < 0.5:
-            controller.set_setpoint(**{case.state: rng.uniform(*case.targets)})
-        elif draw < 1 and plant.loss > 1:
-            plant.loss, shut_until = 1.0, tick + case.dwell_s / dt
-        elif draw < 1 and tick >= shut_until:
-            plant.loss = rng.uniform(1.2, 3)
-        u = limits.clamp(controller.step(y, u).u.tolist(), u)
-    return None, seconds
+        y = np.array([plant.step(each[0], dt) for plant, each in zip(plants, u, strict=True)])
+        y = np.round(rng.normal(y, case.noise) / case.quantum) * case.quantum
+        for index, readings in enumerate(y.tolist()):
+            trips[index].note(tick, Reading(readings), u[index])
+            if fault := trips[index].fault():
+                found.setdefault(index, f"seed {seed}, plant {index}, {tick * dt:.1f} s: {fault}")
+        moves, *doors = rng.random(count + 1) < dt / case.dwell_s / 2
+        if moves:
+            batch.update(with_setpoint(scenario, {case.state: rng.uniform(*case.targets)}))
+        for index in np.flatnonzero(doors):
+            if plants[index].loss > 1:
+                plants[index].loss, shut_until[index] = 1.0, tick + case.dwell_s / dt
+            elif tick >= shut_until[index]:
+                plants[index].loss = rng.uniform(1.2, 3)
+        u = batch.step(y).tolist()
+    return list(found.values())
 
 
 def search(hours, first_seed=0):
-    """Yields each example's name, runs, hours and trips. Each gets the same number of ticks."""
+    """Yields each example's name, plants, hours and trips. Each gets about as many ticks."""
     periods = {name: 1 / example(name)["rate_hz"] for name in CASES}
     for name, case in CASES.items():
-        wanted_s, done_s, results = 3600 * hours * periods[name] / sum(periods.values()), 0.0, []
-        while done_s < wanted_s:
-            seconds = min(10 * case.dwell_s, max(wanted_s - done_s, case.dwell_s))
-            results.append(run(name, first_seed + len(results), seconds))
-            done_s += results[-1][1]
-        yield name, len(results), done_s / 3600, [trip for trip, _ in results if trip]
+        wanted_s = 3600 * hours * periods[name] / sum(periods.values())
+        seconds = min(10 * case.dwell_s, max(wanted_s, case.dwell_s))
+        batches = math.ceil(wanted_s / seconds / 50)
+        count = math.ceil(wanted_s / seconds / batches)
+        trips = [t for each in range(batches) for t in run(name, first_seed + each, seconds, count)]
+        yield name, batches * count, batches * count * seconds / 3600, trips
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=float, default=1000)
-    parser.add_argument("--seed", type=int, default=0, help="of each example's first plant")
+    parser.add_argument("--seed", type=int, default=0, help="of each example's first batch")
     args, tripped = parser.parse_args(), False
     for name, runs, hours, trips in search(args.hours, args.seed):
         summary = f"{name}: {runs} plants, {hours:.1f} hours, {len(trips)} trips"
