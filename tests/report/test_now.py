@@ -206,6 +206,18 @@ def test_a_plan_is_drawn_from_the_step_that_made_it(scene):
     assert '"meta":{"x":[-0.1,' in live_parts(scene.live)[1]
 
 
+def test_a_filter_holds_its_limits_in_manual_and_with_no_cost_its_noise_is_still_known(tmp_path):
+    with Watched(tmp_path, house(control={"law": "filter"}, cost=None)) as scene:
+        scene.steps(2, mode="manual")
+        assert scene.detail().startswith("The filter checks the operator's input")
+        for depth, tone in ((0.05, AMBER), (0.2, RED)):
+            scene.pretend(margins=[-depth, 1.0], branch=1)
+            scene.state["mode"] = "manual"
+            scene.pulse()
+            assert scene.top()[0][0] == tone
+        assert scene.detail() == "For 30 min, since 0.50 h."
+
+
 def test_a_named_constant_is_set_against_its_own_stated_value():
     scenario = replace(heater(), parameter={"mass": 2.0}, units={"mass": "kg"})
     [mass] = parameters_at(Step(0, 0, [], parameters=[3.0], deviations=[0.1]), ["mass"], scenario)

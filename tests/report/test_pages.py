@@ -131,9 +131,9 @@ def test_a_thermostats_report_has_its_budget_band_and_bill_and_marks_the_least(t
         bill = 0.2 * sum(abs(step.applied[0]) for step in steps) / 60
         assert money(bill) in page.locator(".tiles b").all_inner_texts()
         assert Plot(page, "bill").trace("so far")["y"][-1] == pytest.approx(bill, rel=1e-3)
-        [least_s] = budget.trace("least")["x"]
-        assert row(page, "discomfort")[5].endswith(f"°C·h at {least_s:.0f} s")
-        assert "30000 s" in budget.texts(".xtick")
+        [least_h] = budget.trace("least")["x"]
+        assert row(page, "discomfort")[5].endswith(f"°C·h at {least_h:.2f} h")
+        assert "8 h" in budget.texts(".xtick")
 
 
 def test_the_what_if_page_names_the_change_and_draws_and_prices_both_runs(log, browser, tmp_path):

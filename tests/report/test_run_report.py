@@ -137,7 +137,7 @@ def test_a_priced_run_has_its_bill_and_its_dear_hours(tmp_path):
         [0.1, 0.5],
     )
     [dear] = comfort["layout"]["shapes"]
-    assert ((dear["x0"], dear["x1"]), comfort["data"][0]["y"][7:9]) == ((14400, 18900), [16, 20])
+    assert ((dear["x0"], dear["x1"]), comfort["data"][0]["y"][7:9]) == ((4, 5.25), [16, 20])
 
 
 def test_an_input_limit_far_from_the_input_is_not_drawn(tmp_path):

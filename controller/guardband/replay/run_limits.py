@@ -14,6 +14,7 @@ from guardband.confidence import (
     binomial_rate,
     verdict_of,
 )
+from guardband.design.spread import quantile
 from guardband.model import Array, Flags
 from guardband.policy.controller import budget_terms
 from guardband.replay.loop_model import loop_model
@@ -164,8 +165,7 @@ class StatedLimits(RunLimits):
         risk = np.column_stack([stated.risk[stage], *shared])
         self._note(margins, steps, driven)
         self.latest_risk = risk[-1]
-        if spread := self._excursions.spread:
-            self.noise[: len(stated.names)] = spread.sigma(stated.held[stage[-1]])
+        self.noise[: len(stated.names)] = self._noise(stage[-1], steps.backoff_noise[-1])
         self._judged += int(driven.sum())
         self._running.add(margins[driven])
         self._excursions.add(stated, steps.tick, steps.margins, driven)
@@ -188,6 +188,14 @@ class StatedLimits(RunLimits):
 
     def _gross(self) -> list[bool]:
         return [depth is not None for depth in self._excursions.gross()]
+
+    def _noise(self, stage: int, backoff: Array) -> Array:
+        """Under plain LQR. Where that says nothing, as the law's own back-off implies."""
+        sigma: Array = backoff / quantile(self.stated.step_risk[stage])
+        if spread := self._excursions.spread:
+            curved = np.isin(np.arange(len(sigma)), self.stated.curved)
+            sigma = np.where(curved, sigma, spread.sigma(self.stated.held[stage]))
+        return sigma
 
     def _with_groups(self, margins: Array) -> Array:
         least = [margins[:, group.rows].min(axis=1) for group in self.stated.groups]

@@ -30,8 +30,8 @@ def backoffs(summary: Summary, lines: Lines) -> list[Html]:
         traces = [trace for field, cause in causes for trace in lines.line(field, row, *cause)]
         plots.append(lines.plot(name, traces, unit, yaxis={"rangemode": "tozero"}))
     note = (
-        f"How far inside each limit the law aimed at {moment(summary.end_s)}. Adaptation is what "
-        "it adds for more noise or more crossings than were stated."
+        f"How far inside each limit the law aimed at {moment(summary.end_s, scenario)}. "
+        "Adaptation is what it adds for more noise or more crossings than were stated."
     )
     header = ["Limit", *(cause.capitalize() for cause, _ in _CAUSES), "In all"]
     return section("Back-off by cause", note, plots, table(header, rows))
@@ -48,9 +48,9 @@ def learned(summary: Summary, lines: Lines) -> list[Html]:
             lines.plot(each.name, traces + lines.levels([each.stated], "stated"), each.unit)
         )
     note = (
-        f"At {moment(summary.end_s)}. × marks a factor on a term of the scenario's model. A load "
-        "is a steady push on a state, which the model leaves out. ± and the bands are three "
-        "standard deviations."
+        f"At {moment(summary.end_s, summary.scenario)}. × marks a factor on a term of the "
+        "scenario's model. A load is a steady push on a state, which the model leaves out. "
+        "± and the bands are three standard deviations."
     )
     found = table(["Parameter", "Stated", "Learned", "Finding"], map(_row, parameters))
     return section("What has been learned", note, plots, found)

@@ -1,4 +1,4 @@
-"""A run's signals as plotly traces through time. Time is in seconds, as everywhere else."""
+"""A run's signals as plotly traces through time. Times are in seconds until they are plotted."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from guardband.model import Array
 from guardband.replay.summary import Summary
 from guardband.report.page import COLOURS, SECONDS, Html, in_unit, label, plot
+from guardband.report.words import in_hours
 from guardband.scenario import Scenario
 
 Trace = dict[str, Any]
@@ -22,6 +23,7 @@ class Lines:
     def __init__(self, summary: Summary) -> None:
         self._summary, period_s = summary, summary.scenario.period_s
         start, end = (side[:, 0] for side in summary.signal("time_s"))
+        self._hours = in_hours(summary.scenario)
         self._digits = 1 - math.floor(math.log10(period_s))
         # Lines break where the plant was away, rather than draw what nobody measured.
         gaps, point_s = np.diff(start), summary.stride * period_s
@@ -36,14 +38,21 @@ class Lines:
     def plot(
         self, title: str, traces: list[Trace], unit: str, height: int = 190, **layout: Any
     ) -> Html:
+        traces = [x | {key: self._time(x[key]) for key in x.keys() & {"x", "base"}} for x in traces]
+        shapes = layout.pop("shapes", ())
+        unit_of_time = in_unit("h" if self._hours else "s")
         shared = {
-            "meta": {"x": self.x, "axis": "run"},
-            "xaxis": SECONDS | {"range": self.range},
+            "meta": {"x": self._time(self.x), "axis": "run"},
+            "xaxis": SECONDS | unit_of_time | {"range": self._time(self.range)},
+            "shapes": [x | {end: self._time(x[end]) for end in ("x0", "x1")} for x in shapes],
             "yaxis": in_unit(unit) | {"fixedrange": True} | layout.pop("yaxis", {}),
             "hovermode": "x unified",
             "showlegend": True,
         }
         return plot(traces, shared | layout, height, title)
+
+    def _time(self, seconds: Any) -> Any:
+        return (np.array(seconds, float) / 3600).round(4) if self._hours else seconds
 
     def trace(self, values: Array, name: str, colour: str, **line: Any) -> Trace:
         y = np.insert(rounded(values), self.breaks, np.nan)

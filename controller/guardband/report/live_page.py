@@ -21,7 +21,11 @@ def live_parts(live: Live) -> list[Html]:
     current = is_current(live, summary)
     mode = f"{state.mode} mode" if live.up else "last heard"
     now.append(cards(Readings(summary, state, current).cards()))
-    now.append(paragraph(f"{state.name} · {mode} · {moment(time_s)} into the run", "note"))
+    now.append(
+        paragraph(
+            f"{state.name} · {mode} · {moment(time_s, summary.scenario)} into the run", "note"
+        )
+    )
     totals = [heading("Since watching began"), *statistics(summary)]
     if state.dropped:
         totals.append(

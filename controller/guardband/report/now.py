@@ -22,11 +22,9 @@ _LOST_SHARE = 0.1
 # Noise explains a crossing of up to this many of its standard deviations.
 _NOISE_LIKE = 3.0
 _MOST_NAMED = 4
+_HAND_BACK = "To hand back, run “guardband ctl auto”."
 _MODES = {
-    "manual": (
-        "Manual",
-        "An operator sets the input, and no limit is held. To hand back, run “guardband ctl auto”.",
-    ),
+    "manual": ("Manual", f"An operator sets the input, and no limit is held. {_HAND_BACK}"),
     "transfer": ("Handing back from manual", "The limits are not held until the law has it all."),
     "disarmed": ("Disarmed", "The safe input is applied. To start, run “guardband ctl arm”."),
     "shadow": ("Shadow", "This daemon only watches, and sends no command."),
@@ -65,8 +63,8 @@ def _conditions(live: Live, summary: Summary | None) -> Iterator[Condition]:
             RED,
             "The daemon is silent",
             f"Nothing has been heard for {span(live.silence_s)}, since "
-            f"{moment(live.pulse.time_s)}. If it has stopped, the plant side applies the safe "
-            "input. Check the plant, then start “guardband run” again.",
+            f"{moment(live.pulse.time_s, summary.scenario)}. If it has stopped, the plant side "
+            "applies the safe input. Check the plant, then start “guardband run” again.",
         )
         return
     if live.plant_lost:
@@ -88,7 +86,11 @@ def _conditions(live: Live, summary: Summary | None) -> Iterator[Condition]:
 
 
 def _plant_lost(live: Live, summary: Summary) -> Condition:
-    since = f" for {span(live.step_age_s)}, since {moment(summary.end_s)}" if summary.last else ""
+    since = (
+        f" for {span(live.step_age_s)}, since {moment(summary.end_s, summary.scenario)}"
+        if summary.last
+        else ""
+    )
     return Condition(
         RED,
         "The plant is lost",
@@ -121,9 +123,10 @@ def _outside(summary: Summary, row: int, tone: Tone) -> Condition:
     name, since_s = summary.header.limit_names[row], summary.limits.outside_since[row]
     depth = amount(-summary.latest("margins")[row], unit_of_limit(summary.scenario, name))
     length = span(summary.end_s - since_s + summary.scenario.period_s)
-    detail = f"For {length}, since {moment(since_s)}."
+    began = moment(since_s, summary.scenario)
+    detail = f"For {length}, since {began}."
     if since_s == summary.start_s:
-        detail = f"For at least {length}: it was so when watching began, at {moment(since_s)}."
+        detail = f"For at least {length}: it was so when watching began, at {began}."
     if summary.scenario.control.law == "policy":
         return Condition(tone, f"Over the budget for {name} by {depth}", detail)
     if tone == AMBER:
@@ -132,7 +135,9 @@ def _outside(summary: Summary, row: int, tone: Tone) -> Condition:
 
 
 def _of_control(live: Live, summary: Summary, state: State) -> Iterator[Condition]:
-    if state.mode not in ("auto", "fault"):
+    if state.mode == "manual" and summary.scenario.control.law == "filter":
+        yield Condition(AMBER, "Manual", f"The filter checks the operator's input. {_HAND_BACK}")
+    elif state.mode not in ("auto", "fault"):
         yield Condition(AMBER, *_MODES.get(state.mode, (state.mode, "The law is not driving.")))
     elif summary.header.purpose == "record":
         yield Condition(AMBER, "Recording", "A test signal drives the plant, and not the law.")
@@ -154,7 +159,8 @@ def tone_of(summary: Summary, row: int, mode: str) -> Tone | None:
     margin = summary.latest("margins")[row]
     if not (summary.last and margin < 0):
         return None
-    held = mode == "auto" and summary.last.branch != Branch.INFEASIBLE
+    filtered = mode == "manual" and summary.scenario.control.law == "filter"
+    held = (mode == "auto" or filtered) and summary.last.branch != Branch.INFEASIBLE
     return AMBER if held and -margin <= _NOISE_LIKE * summary.limits.noise[row] else RED
 
 

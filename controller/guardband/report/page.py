@@ -15,7 +15,7 @@ Json = Mapping[str, Any]
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6b7280"]
-# A time axis, written as tables and the options --from and --to write time.
+# A time axis, written as tables write time.
 SECONDS = {"ticksuffix": " s", "tickformat": "~f", "hoverformat": ".3~f"}
 # A table with more columns does not fit a phone.
 _NARROW_COLUMNS = 3

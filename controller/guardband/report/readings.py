@@ -30,7 +30,14 @@ class Readings:
     def cards(self) -> list[Card]:
         found = [*self._outputs(), *self._estimates(), *self._budgets(), *self._inputs()]
         if self._current and (recipe := self._state.recipe):
-            found.append(Card("recipe", recipe[0], [f"its clock reads {moment(recipe[1])}"], ""))
+            found.append(
+                Card(
+                    "recipe",
+                    recipe[0],
+                    [f"its clock reads {moment(recipe[1], self._scenario)}"],
+                    "",
+                )
+            )
         return found
 
     def _outputs(self) -> Iterator[Card]:
@@ -43,7 +50,7 @@ class Readings:
                 tone = AMBER if discomfort(summary) else tone
             known = self._current and name not in self._dead
             value, at_s = summary.readings[index], summary.read_at_s[index]
-            yield _card(name, value, unit, notes, tone, None if known else at_s)
+            yield self._card(name, value, unit, notes, tone, None if known else at_s)
 
     def _estimates(self) -> Iterator[Card]:
         """What has a set point or a limit, but no sensor of its own."""
@@ -88,11 +95,23 @@ class Readings:
             unit, manual = unit_of(scenario, name), self._state.mode == "manual"
             notes = [f"range {text}"] if (text := _bounds(limits.min, limits.max, unit)) else []
             notes += self._aims([{name: 1.0}], unit)[0] + ["set by hand"] * manual
-            yield _card(f"{name} (input)", value, unit, notes, AMBER if manual else "", stale_s)
+            yield self._card(
+                f"{name} (input)", value, unit, notes, AMBER if manual else "", stale_s
+            )
+
+    def _card(
+        self, name: str, value: float, unit: str, notes: list[str], tone: str, stale_s: float | None
+    ) -> Card:
+        """`stale_s` is the time of a value that no longer holds."""
+        if stale_s is None and math.isfinite(value):
+            return Card(name, amount(value, unit, 4), notes, tone)
+        if stale_s is not None and math.isfinite(value):
+            notes = [f"last {amount(value, unit, 4)}, at {moment(stale_s, self._scenario)}", *notes]
+        return Card(name, "not known", notes, "unknown")
 
     def _estimated(self, name: str, value: float, unit: str, notes: list[str], tone: str) -> Card:
         known = self._current and not self._dead
-        return _card(name, value, unit, notes, tone, None if known else self._summary.end_s)
+        return self._card(name, value, unit, notes, tone, None if known else self._summary.end_s)
 
     def _aims(self, sums: list[dict[str, float]], unit: str) -> tuple[list[str], str]:
         """The set points and limits on any of these sums, and the tone of the worst."""
@@ -108,17 +127,6 @@ class Readings:
             notes.append(f"{each.name}: {_bounds(limit.get('min'), limit.get('max'), unit)}")
             tones |= {tone_of(self._summary, row, self._state.mode) for row in rows}
         return notes, next((tone for tone in (RED, AMBER) if tone in tones), "")
-
-
-def _card(
-    name: str, value: float, unit: str, notes: list[str], tone: str, stale_s: float | None
-) -> Card:
-    """`stale_s` is the time of a value that no longer holds."""
-    if stale_s is None and math.isfinite(value):
-        return Card(name, amount(value, unit, 4), notes, tone)
-    if stale_s is not None and math.isfinite(value):
-        notes = [f"last {amount(value, unit, 4)}, at {moment(stale_s)}", *notes]
-    return Card(name, "not known", notes, "unknown")
 
 
 def _bounds(low: float | None, high: float | None, unit: str) -> str:

@@ -104,7 +104,9 @@ def _timing(summary: Summary) -> str:
 
 def event_list(summary: Summary, newest_first: bool = False) -> Html:
     events, total = summary.events[:: -1 if newest_first else 1], summary.event_counts.total()
-    rows = ([moment(event.time_s), event.kind, event.text[:300]] for event in events)
+    rows = (
+        [moment(event.time_s, summary.scenario), event.kind, event.text[:300]] for event in events
+    )
     note = "" if events else "None."
     if total > len(events):
         note = f"The first and last of each kind, of {total:,}; `export --events` gives all."

@@ -15,7 +15,8 @@ def conclusion(summary: Summary, results: list[LimitResult]) -> tuple[Verdict, s
     verdict, headline, grounds = _conclusion(summary, results)
     scope = []
     if summary.omitted and summary.steps:
-        scope.append(f"from {moment(summary.start_s)} to {moment(summary.end_s)}")
+        start, end = (moment(x, summary.scenario) for x in (summary.start_s, summary.end_s))
+        scope.append(f"from {start} to {end}")
     if any(result.judged for result in results) and alarms(summary):
         scope.append("while the law drove")
     if scope:
@@ -89,7 +90,7 @@ def limit_table(
     summary: Summary, results: list[LimitResult], *, narrow: bool = False
 ) -> tuple[list[str], list[list[str]]]:
     def least(result: LimitResult) -> str:
-        when = "" if narrow else f" at {moment(result.least_at_s)}"
+        when = "" if narrow else f" at {moment(result.least_at_s, summary.scenario)}"
         margin = amount(result.least_margin, unit_of_limit(summary.scenario, result.name))
         return f"{margin}{when}" if math.isfinite(result.least_margin) else "–"
 

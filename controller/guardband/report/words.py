@@ -2,7 +2,7 @@
 
 import math
 
-from guardband.scenario.schema import Constraint
+from guardband.scenario.schema import Constraint, Scenario
 
 _NAMED = 4
 _LONGEST_SUBJECT = 40
@@ -36,8 +36,15 @@ def span(seconds: float) -> str:
     return amount(seconds / size, unit)
 
 
-def moment(time_s: float) -> str:
-    """A time since the run began, as `--from` and `--to` take it."""
+def in_hours(scenario: Scenario) -> bool:
+    """Whether its pages write time in hours. No zoom or window changes that."""
+    return round(scenario.period_s, 6) >= 60
+
+
+def moment(time_s: float, scenario: Scenario | None = None) -> str:
+    """A time since the run began, in the unit of the scenario's time axes."""
+    if scenario and in_hours(scenario):
+        return f"{time_s / 3600:.2f} h"
     return f"{time_s:.{int(time_s < 1000)}f} s"
 
 
