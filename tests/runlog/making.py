@@ -28,7 +28,8 @@ class Run:
         self.controller = build_controller(scenario, gains)
         self.plant = build_plant(truth or scenario, seed=seed)
         self.log = LogWriter(path, scenario, self.controller, **options)
-        self.log.lockstep = True
+        # The time that opening the log took must not shift its steps.
+        self.log.lockstep, self.log._time_s = True, 0.0
         self.tick, self.applied = 0, scenario.safe_input
 
     def __enter__(self):
