@@ -21,7 +21,11 @@ def live_parts(live: Live) -> list[Html]:
     current = is_current(live, summary)
     mode = f"{state.mode} mode" if live.up else "last heard"
     now.append(cards(Readings(summary, state, current).cards()))
-    now.append(paragraph(f"{state.name} · {mode} · {moment(time_s)} into the run", "note"))
+    now.append(
+        paragraph(
+            f"{state.name} · {mode} · {moment(time_s, summary.scenario)} into the run", "note"
+        )
+    )
     totals = [heading("Since watching began"), *statistics(summary)]
     if state.dropped:
         totals.append(
@@ -29,5 +33,6 @@ def live_parts(live: Live) -> list[Html]:
         )
     events = event_list(summary, newest_first=True)
     # In any other mode the law still plans, but the plant does not follow.
-    ahead = plan_ahead(summary, live.pulse.ahead if current and state.mode == AUTO else None)
+    plan = live.pulse.ahead if current and state.mode == AUTO else None
+    ahead = plan_ahead(summary, plan, live.planned_at_s)
     return [group(now, "now"), ahead, group(totals, "totals"), plots(summary), events]
