@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from guardband.control.ahead import plan_ahead
 from guardband.control.decision import Branch, Decision, Event, EventKind
 from guardband.control.events import Reporter
 from guardband.control.observation import Observation
@@ -33,6 +34,7 @@ from guardband.scenario.from_arrays import scenario_from_arrays, scenario_from_s
 from guardband.scenario.table import convert, unknown
 from guardband.tables.profiles import with_files_read
 from guardband.telling import take_forecast, take_order, take_time
+from guardband.wire.ahead import Ahead
 
 _LIMIT_KEYS = ("min", "max", "risk")
 
@@ -225,7 +227,7 @@ class Controller:
         return None if epoch_s < 0 else epoch_s + self.time_s
 
     def set_clock(self, unix_s: float | None) -> None:
-        """The Unix time of the next step. With None, the controller began at a Monday's midnight."""
+        """The Unix time of the next step. With None, the first step was at a Monday's 00:00."""
         take_time(self._state.future, self.time_s, unix_s)
 
     def set_forecast(self, name: str, seconds: ArrayLike, values: ArrayLike) -> None:
@@ -259,11 +261,15 @@ class Controller:
         return standing if self.scenario.recipe else None
 
     def capped(self, u: list[float], signals: Array) -> list[float]:
-        """The nearest input that the hard constraints allow at the last step, for one set by hand."""
+        """For an input set by hand: the nearest that the hard constraints allow just now."""
         inputs, now = self.design.task.inputs, np.append(signals, self.time_s)[None]
         ends = (inputs.low[None], inputs.high[None])
         found = self._stepper.capped(np.array([u]), self._state.tick - 1, now, *ends)[0]
         return list((found if np.isfinite(found).all() else inputs.safe).tolist())
+
+    def ahead(self) -> Ahead | None:
+        """The last step's plan, if it made one."""
+        return plan_ahead(self._stepper, self._state)
 
     def gains(self) -> dict[str, Any]:
         gains: dict[str, Any] = msgspec.to_builtins(self.design.gains())

@@ -1,6 +1,7 @@
 """How often one run broke each of its limits, and what that says of the stated risk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 from scipy.special import ndtr
@@ -41,6 +42,14 @@ class LimitResult:
     least_margin: float
     least_at_s: float
     gross: bool  # it went too far outside for chance, however short the run
+    unit: str  # what `violations` and `judged` count
+
+
+@dataclass(frozen=True)
+class Crossing:
+    depth: float
+    time_s: float
+    mode: str
 
 
 class RunLimits:
@@ -53,26 +62,37 @@ class RunLimits:
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
+        # For each constraint, the row of each of its sides, and 1 for a min or -1 for a max.
+        self.rows: dict[str, dict[int, int]] = {}
         self.latest_risk = np.full(len(names), np.nan)
+        # For each limit, the standard deviation that the stated noise gives its margin.
+        self.noise = np.full(len(names), np.nan)
+        # By its row, the count of each limit whose risk is over a span.
+        self._spans: dict[int, Windows] = {}
         self._judged = 0
         self._violations, self._outside = np.zeros((2, len(names)), int)
         self._least, self._least_at = np.full(len(names), np.inf), np.zeros(len(names))
+        # For each limit, when the excursion in progress began; NaN if there is none.
+        self.outside_since = np.full(len(names), np.nan)
+        # For each limit, the worst crossing that the law is not judged on.
+        self.undriven: dict[str, Crossing] = {}
 
     def add(self, scenario: Scenario, steps: Steps, driven: Flags) -> dict[str, Array]:
         """Count these steps, and give any signals to plot beside the margins."""
-        self._note(steps.margins, steps.time_s)
+        self._note(steps.margins, steps, driven)
         return {}
 
     def results(self) -> list[LimitResult]:
         # The bounds of all the limits hold together.
         rates, risks = self._rates(1 - (1 - CONFIDENCE) / max(len(self.names), 1))
         gross = self._gross()
+        counts = [(self._spans[i], 0) if i in self._spans else (self, i) for i in range(len(rates))]
         return [
             LimitResult(
                 name=self.names[i],
                 risk=None if np.isnan(risk) else risk,
-                violations=int(self._violations[i]),
-                judged=self._judged,
+                violations=int(counter._violations[column]),
+                judged=counter._judged,
                 rate=rate,
                 verdict=verdict_of(
                     gross[i] or rate.lower > risk, rate.upper <= (1 + TOLERANCE) * risk
@@ -81,9 +101,16 @@ class RunLimits:
                 least_margin=float(self._least[i]),
                 least_at_s=float(self._least_at[i]),
                 gross=gross[i],
+                unit=counter.unit,
             )
-            for i, (rate, risk) in enumerate(zip(rates, risks.tolist(), strict=True))
+            for i, (rate, risk, (counter, column)) in enumerate(
+                zip(rates, risks.tolist(), counts, strict=True)
+            )
         ]
+
+    def least(self, row: int) -> tuple[float, float]:
+        """A limit's least margin, and its time."""
+        return float(self._least[row]), float(self._least_at[row])
 
     def _rates(self, confidence: float) -> tuple[list[Rate], Array]:
         """Each limit's rate, and the risk to set it against."""
@@ -92,13 +119,23 @@ class RunLimits:
     def _gross(self) -> list[bool]:
         return [False] * len(self.names)
 
-    def _note(self, margins: Array, time_s: Array) -> None:
-        known = np.where(np.isnan(margins), np.inf, margins)
+    def _note(self, margins: Array, steps: Steps, driven: Flags) -> None:
+        known, time_s = np.where(np.isnan(margins), np.inf, margins), steps.time_s
         self._outside += (known < 0).sum(axis=0)
         least = known.min(axis=0)
         lower = least < self._least
         self._least[lower] = least[lower]
         self._least_at[lower] = time_s[known.argmin(axis=0)[lower]]
+        # How many steps at the end are outside.
+        trailing = np.logical_and.accumulate(known[::-1] < 0).sum(axis=0)
+        began = np.append(time_s, np.nan)[len(steps) - trailing]
+        goes_on = trailing == len(steps)
+        self.outside_since = np.where(goes_on, np.fmin(self.outside_since, began), began)
+        depths = np.where(driven[:, None], 0, -known)
+        for column in np.flatnonzero(depths.max(axis=0) > 0):
+            name, at = self.names[column], depths[:, column].argmax()
+            if name not in self.undriven or depths[at, column] > self.undriven[name].depth:
+                self.undriven[name] = Crossing(depths[at, column], time_s[at], steps.mode[at])
 
 
 class StatedLimits(RunLimits):
@@ -107,6 +144,11 @@ class StatedLimits(RunLimits):
     def __init__(self, scenario: Scenario) -> None:
         self._scenario, self.stated = scenario, scenario_limits(scenario)
         super().__init__(self.stated.names + [group.name for group in self.stated.groups])
+        signs = enumerate(map(int, self.stated.signs))
+        for each in scenario.chance_constraints:
+            self.rows[each.name] = dict(islice(signs, 2 - [each.min, each.max].count(None)))
+        for row in np.flatnonzero(self.stated.over_steps).tolist():
+            self._spans[row] = Windows([self.names[row]], int(self.stated.over_steps[row]), [0.0])
         self._loop = loop_model(scenario)
         self.estimated = bool(self._loop.error.any())
         self._running = RunningRates(len(self.names))
@@ -120,21 +162,28 @@ class StatedLimits(RunLimits):
         shared = [np.full(len(steps), group.risk) for group in stated.groups]
         margins = self._with_groups(steps.margins)
         risk = np.column_stack([stated.risk[stage], *shared])
-        self._note(margins, steps.time_s)
+        self._note(margins, steps, driven)
         self.latest_risk = risk[-1]
+        if spread := self._excursions.spread:
+            self.noise[: len(stated.names)] = spread.sigma(stated.held[stage[-1]])
         self._judged += int(driven.sum())
         self._running.add(margins[driven])
         self._excursions.add(stated, steps.tick, steps.margins, driven)
+        for row, windows in self._spans.items():
+            windows.add(scenario, replace(steps, margins=steps.margins[:, [row]]), driven)
         self._risk_sum += risk[driven].sum(axis=0)
         self._violations += (margins[driven] < 0).sum(axis=0)
         if self.estimated:
             self._expected += self._chances(steps.margins[driven], stage[driven]).sum(axis=0)
         # In the units that the user wrote, whichever side the limit is on.
-        g = stated.g[stage]
+        signals = np.column_stack([steps.signals, steps.time_s])
+        g = stated.bounds(stage, signals)
+        # Not from the logged margin, which would jump if a viewer heard of a change late.
+        value = g + stated.margins(stage, steps.estimate, steps.applied, signals)
         return {
             "limit": stated.signs * g,
             "guard": stated.signs * (g + steps.backoff),
-            "value": stated.signs * (g + steps.margins),
+            "value": stated.signs * value,
         }
 
     def _gross(self) -> list[bool]:
@@ -162,11 +211,16 @@ class StatedLimits(RunLimits):
         ]
         if self.estimated:
             rates = list(map(_widened, rates, (self._expected / self._judged).tolist()))
+        for row, windows in self._spans.items():
+            [seen] = windows._rates(confidence)[0]
+            # Crossings of the true state may have gone unseen. Boole's inequality bounds them.
+            unseen = self._expected[row] / self._judged * self.stated.over_steps[row]
+            rates[row] = Rate(seen.estimate, seen.lower, min(seen.upper + float(unseen), 1))
         return rates, self._risk_sum / self._judged
 
 
-class Budgets(RunLimits):
-    """A policy's budgets. Each window that the law drove from end to end is one trial."""
+class Windows(RunLimits):
+    """Budgets, or risks over a span. Each window that the law drove throughout is one trial."""
 
     unit = "window"
 
@@ -179,7 +233,7 @@ class Budgets(RunLimits):
         self._last_tick = -1
 
     def add(self, scenario: Scenario, steps: Steps, driven: Flags) -> dict[str, Array]:
-        self._note(steps.margins, steps.time_s)
+        self._note(steps.margins, steps, driven)
         # Each step answers for the ticks missed before it.
         first = steps.tick - steps.missed
         before = np.append(self._last_tick, steps.tick[:-1])
@@ -213,7 +267,7 @@ def run_limits(scenario: Scenario, header: Header) -> RunLimits:
     if scenario.control.law == "policy" and header.limit_names and header.gains:
         window, risks, _ = budget_terms(scenario, header.gains)
         if len(risks) == len(header.limit_names):
-            return Budgets(header.limit_names, window, risks)
+            return Windows(header.limit_names, window, risks)
     if header.limit_names and header.limit_names == scenario_limits(scenario).names:
         return StatedLimits(scenario)
     return RunLimits(header.limit_names)

@@ -1,6 +1,7 @@
 """A model that is Python code or a CasADi function, as equations. Its log then needs no code."""
 
 import ast
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from numbers import Real
@@ -39,7 +40,10 @@ _BY_CODE = {
 }
 # A part that is longer, or is used twice, gets a name of its own.
 _LONGEST_PART = 300
-_ADVICE = "use numpy's functions in place of math's, np.fmin and np.fmax in place of `if`, and return a list"
+_ADVICE = (
+    "use numpy's functions in place of math's, np.fmin and np.fmax in place of `if`, "
+    "and return a list"
+)
 
 
 def scenario_from_function(
@@ -141,7 +145,10 @@ class _Tracer:
         for index in range(len(symbols)):
             symbols[index] = point[index]
         try:
-            traced = ca.Function("f", [point], [ca.densify(ca.SX(self._call(function, symbols)))])
+            # CasADi warns of any numpy function that is called on its symbols.
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                found = ca.densify(ca.SX(self._call(function, symbols)))
+            traced = ca.Function("f", [point], [found])
             expected = np.ravel(self._call(function, self._probe))
         except Exception as error:
             reason = (
@@ -170,7 +177,11 @@ class _Tracer:
             )
             if code != ca.OP_OUTPUT:
                 latest[traced.instruction_output(k)[0]] = k
-        uses, texts, results = Counter(each for operands in steps for each in operands), [], {}
+        uses, texts, results = (
+            Counter(each for operands in steps for each in operands),
+            list[str](),
+            {},
+        )
         for k, operands in enumerate(steps):
             code = traced.instruction_id(k)
             if code == ca.OP_CONST:
@@ -182,7 +193,8 @@ class _Tracer:
             elif code in _BY_CODE:
                 text = f"({_BY_CODE[code].format(*(texts[each] for each in operands))})"
                 if uses[k] > 1 or len(text) > _LONGEST_PART:
-                    self.defined[name := f"_{len(self.defined) + 1}"], text = _tidy(text), name
+                    name = f"_{len(self.defined) + 1}"
+                    self.defined[name], text = _tidy(text), name
             else:
                 name = next(
                     each for each in dir(ca) if each.startswith("OP_") and getattr(ca, each) == code

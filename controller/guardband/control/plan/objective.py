@@ -1,4 +1,4 @@
-"""What the plan would do if there were no limits: follow set points, a price, or a proposed command."""
+"""What the plan would do with no limits: follow set points, a price, or a proposed command."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from guardband.model.problem import SetPoints
 
 
 class Objective:
-    """The cost is measured from a reference: at each knot, the steady state for what is asked there."""
+    """The cost is measured from a reference: the steady state for what is asked at each knot."""
 
     def __init__(
         self, design: Design, linearisation: Linearisation, setpoints: SetPoints, target: Target
@@ -62,26 +62,33 @@ class Objective:
         return np.asarray(driven - grid.after_middles @ reference[..., :n])
 
     def _follow(self, setpoints: SetPoints) -> Array:
-        """The feed-forward: from the pushes on the distance from the reference, to a change of path.
+        """The feed-forward: from pushes on the distance from the reference, to a change of path.
 
         Steady states alone would make a plant lag a ramp, as Q and R would charge for the speed and
         the input that following takes. So the cost is measured from the path, from whatever start
         suits it, that is best when the set points' weights are far larger.
         """
         design, prediction = self._design, self._linearisation.prediction
-        n, body = design.model.n, slice(design.grid.knots[-1] + 1)
+        n, body = design.model.n, design.grid.knots
         steady = self._target.from_values
         stated = (steady[:, :n] @ design.task.cost.Q * steady[:, :n]).sum(1)
         # The far knots are too coarse to follow anything closely, and have no say in this step.
-        ticks = np.array(design.grid.times[body])
-        soon = np.gradient(ticks) * np.exp(-ticks / design.response_steps)
+        ticks = np.array(design.grid.times)[body]
+        soon = np.gradient(ticks) * np.exp(-2 * ticks / design.response_steps)
         weight = np.outer(soon, design.tuning.following * stated)
-        free, forced = (
-            (weight[:, :, None] ** 0.5 * (setpoints.rows @ each[body, :n])).reshape(weight.size, -1)
-            for each in (prediction.free, prediction.forced)
-        )
+        # Pinned only at the samples, the input could swing from step to step and gain by it.
+        knots = ticks[1:]
+        bends = np.diff(np.diff(np.eye(len(knots)), axis=0) / np.diff(knots)[:, None], axis=0)
+        smooth = design.tuning.following**0.5 * np.outer(soon[2:-1], np.diag(design.task.cost.R))
+
+        def rows(each: Array) -> Array:
+            errors = weight[:, :, None] ** 0.5 * (setpoints.rows @ each[body, :n])
+            swings = smooth[:, :, None] ** 0.5 * np.tensordot(bends, each[body[1:], n:], 1)
+            return np.vstack([*errors, *swings])
+
+        free, forced = rows(prediction.free), rows(prediction.forced)
         # The start is all but free. Any cost on it would be met by an input that makes up for it.
-        values, vectors = np.linalg.eigh(self._linearisation.lqr.P / design.tuning.following**2)
+        values, vectors = np.linalg.eigh(self._linearisation.lqr.P / design.tuning.following)
         used, size = values > 1e-12 * values.max(), steady.shape[1]
         moves = np.hstack([forced, free[:, :size] @ vectors[:, used] / np.sqrt(values[used])])
         normal = moves.T @ moves + np.eye(moves.shape[1]) / 2

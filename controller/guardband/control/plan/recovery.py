@@ -3,8 +3,8 @@
 First to give is the margin for θ, which the readings will close, and then any limit of lower rank.
 Next, the strict plan meets its limits at any price. After a gust toward a limit that would mean
 full power, back and forth, to save a millimetre, and a real plant would leave the range of its
-model. So it is weighed against a gentle plan that heads for the cheapest safe rest, and gives way to
-that if it costs several times as much.
+model. So it is weighed against a gentle plan that heads for the cheapest safe rest, and gives way
+to that if it costs several times as much.
 """
 
 from dataclasses import dataclass
@@ -115,7 +115,7 @@ def _by_rank(
     short: Array,
     ranks: Counts,
 ) -> Array | None:
-    """For one run, a plan in which limits of lower rank give way, if that saves one that is short."""
+    """For one run, a plan in which lower ranks give way, if that saves a limit that is short."""
     G, active = programme.strict.G, (programme.prices(multipliers) > 0).any(0)
     for rank in np.unique(ranks[short.any(0)]):
         if not (active & (ranks > rank)).any():
@@ -125,7 +125,8 @@ def _by_rank(
             moves = programme.moves((wanted + found @ G)[None])
             left = np.maximum(_shortfall(programme, posed, moves) - posed.for_theta, 0)[0]
             before, after = (
-                (each / posed.tolerated[0])[:, ranks <= rank].sum() for each in (short, left)
+                np.diff(design.grid.times) @ (each / posed.tolerated[0])[:, ranks <= rank].sum(1)
+                for each in (short, left)
             )
             if after < design.tuning.worth_giving_way * before:
                 return np.asarray(wanted + found @ G)
@@ -160,7 +161,7 @@ def _gentler(
     overrun = overruns(strict)
     lost = programme.same_band[overrun.argmax() if overrun.max() > 1 else active.any(0).argmax()]
     partly = gentle(lost) if (overrun[~lost] > 1).any() else None
-    if partly is not None and np.log(overruns(partly) / overrun).sum() < 0:
+    if partly is not None and (overruns(partly) / overrun).prod() < tuning.worth_giving_way:
         return partly
     if not (active.any(0) & programme.coasts).any() or (gentlest := gentle(everything)) is None:
         return None
