@@ -28,7 +28,7 @@ def covers(rate, truth):
 def test_the_default_law_holds_on_the_papers_quadrotor():
     result = verify_scenario(
         example("paper-quadrotor", simulation__uncertainty=0),
-        VerifyOptions(120, 400, tolerance=1),
+        VerifyOptions(120, 400, judge="long-run"),
     )
     assert result.limits[0].verdict == "holds"
     assert result.limits[0].long_run.estimate <= 0.2

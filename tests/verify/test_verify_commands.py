@@ -41,7 +41,10 @@ def cluster():
 
 @pytest.mark.parametrize(
     "runs",
-    [["--may-drift", "current", "--may-drift", "voltage", "--tolerance", 0.6], ["--runs", 1030]],
+    [
+        ["--may-drift", "current", "--may-drift", "voltage", "--tolerance", 0.6],
+        ["--runs", 1030, "--set", "control.law=lqr"],
+    ],
 )
 def test_a_seed_gives_one_answer_on_one_core_on_two_and_on_a_cluster(cluster, runs):
     arguments = [CONVERTER, "--steps", 20, "--seed", 3, *runs]
