@@ -58,8 +58,14 @@ def test_a_biased_sensor_fails_on_risk_and_a_slow_line_on_latency(tmp_path):
 
 def test_an_axis_that_goes_through_its_stop_once_fails(tmp_path):
     data = example("odrive", simulation={"gain": 0.714}, control={"law": "lqr"})
-    result = guardband("hil", saved(data, tmp_path), "--fast", "--duration", 10, "--json")
-    assert "too far for chance" in checks(result, 1)["risk end_stop"]["detail"]
+    sooner = (
+        "import guardband.hil.looks as h, guardband.cli.main as c; h.LOOKS = 100, 400; c.main()"
+    )
+    command = [sys.executable, "-c", sooner, "hil", saved(data, tmp_path), "--fast", "--json"]
+    found = checks(subprocess.run(command, capture_output=True, text=True, timeout=120), 1)
+    assert "too far for chance" in found["risk end_stop"]["detail"]
+    assert " of 100 ticks (98% bounds" in found["risk speed.min"]["detail"]
+    assert "finished" not in found
 
 
 def test_a_run_cut_short_fails_even_if_undecided_checks_may_pass(tmp_path):
