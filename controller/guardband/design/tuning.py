@@ -140,7 +140,7 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # Past the end of its forecast, a signal's error grows by this many times its stated one.
     unforecast: float = 2.0
     # In the feed-forward, the weight on a set point over the stated one.
-    following: float = 1e4
+    following: float = 500.0
     # In seconds, and in repeats of a price: how far to look for cheap hours, if the plant can store
     # for that long. The first has the next night in sight at any hour.
     priced_horizon: tuple[float, float] = (129_600.0, 1.5)

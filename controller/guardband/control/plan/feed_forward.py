@@ -8,43 +8,60 @@ the set points' weights are far larger. This is model-following control, with pr
 from dataclasses import replace
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
+from guardband.control.signals.outlook import Asked
 from guardband.design.linearisation import Linearisation
 from guardband.design.offline import Design
-from guardband.design.policy_iteration import Lqr
 from guardband.design.prediction import predict
 from guardband.design.regulator import held_lqr
 from guardband.design.steady import Target
 from guardband.model import Array
-from guardband.model.problem import Cost, SetPoints
-
-
-def keen_design(
-    design: Design, linearisation: Linearisation, setpoints: SetPoints, target: Target
-) -> tuple[Cost, Lqr]:
-    """The copy's cost and gain."""
-    cost, steady = linearisation.cost, target.from_values[:, : design.model.n]
-    weights = design.tuning.following * (steady @ cost.Q * steady).sum(1)
-    keen = replace(cost, Q=cost.Q + setpoints.rows.T * weights @ setpoints.rows, discount=1.0)
-    return keen, held_lqr(linearisation.model, keen)
+from guardband.model.linear import extended
+from guardband.model.problem import SetPoints
 
 
 class FeedForward:
-    def __init__(self, design: Design, linearisation: Linearisation, cost: Cost, lqr: Lqr) -> None:
-        driven, grid, n = linearisation.driven, design.grid, design.model.n
-        varying = driven[grid.knots[:-1]] if driven.ndim > 2 else None
-        free = predict(linearisation.model, cost, lqr, grid, design.tuning, varying).free
-        size = free.shape[1]
-        self._free, self._n = free.reshape(-1, free.shape[2]).T.copy(), n
+    """It depends on nothing that the plan does, so its high gain closes no loop."""
+
+    def __init__(
+        self, design: Design, linearisation: Linearisation, setpoints: SetPoints, target: Target
+    ) -> None:
+        model, cost, n, grid = linearisation.model, linearisation.cost, design.model.n, design.grid
+        self._design, self._driven, self._steady = design, linearisation.driven, target.from_values
+        steady = target.from_values[:, :n]
+        weights = design.tuning.following * (steady @ cost.Q * steady).sum(1)
+        keen = replace(cost, Q=cost.Q + setpoints.rows.T * weights @ setpoints.rows, discount=1.0)
+        free = predict(model, keen, held_lqr(model, keen), grid, design.tuning).free
+        size, knots = free.shape[1], np.array(grid.times)[grid.knots]
+        self._free = free.reshape(-1, free.shape[2]).T.copy()
         lasting = free[1, :, size:].reshape(size, -1, n).sum(1)
         self._on_ramp = np.linalg.solve(np.eye(size) - free[1, :, :size], lasting).T
+        # Straight lines between the knots would have corners, which the copy would jerk round.
+        self._spline = CubicSpline(knots, np.eye(len(knots)))(np.minimum(grid.times, knots[-1]))
 
-    def path(self, unsettled: Array, pushes: Array) -> tuple[Array, Array]:
-        """The copy's distance from the reference at each checkpoint, and `unsettled` a step later.
+    def path(
+        self, steady: Array, unsettled: Array, theta: Array, asked: Asked
+    ) -> tuple[Array, Array]:
+        """The copy's path near these steady states, and `unsettled` a step later.
 
-        Under a push that lasts, as on a ramp, the copy settles at some distance. It is kept as
-        how far it is from that, so a plant that starts on a ramp is not first hurried up to speed.
+        Under a push that lasts, as on a ramp, the copy settles at some distance from them. It is
+        kept as how far it is from that, so a plant that starts on a ramp is not hurried.
         """
-        n, start = self._n, unsettled + pushes[:, : self._n] @ self._on_ramp
-        path = (np.hstack([start, pushes]) @ self._free).reshape(len(start), -1, start.shape[1])
-        return path, path[:, 1] - pushes[:, n : 2 * n] @ self._on_ramp
+        grid, n = self._design.grid, self._design.model.n
+        # No plant can follow a jump, so Q and R alone say how to take one.
+        jumps = asked.setpoints - asked.ramps
+        jumped = grid.between_knots @ (jumps - jumps[:, :1]) @ self._steady
+        ramps = self._spline @ (steady - jumped)[:, grid.knots]
+        z = extended(grid.moves(ramps + jumped, n), asked.disturbances)
+        after = self._design.parameters.expand(z, theta[:, None])[0]
+        pushes = (
+            after - grid.moves(jumped, n) @ self._driven.T - grid.after_middles @ ramps[..., :n]
+        )
+        # The last push is taken to last, or the copy would brake at the tail with all its might.
+        lasting, passing = pushes[:, -1:] @ self._on_ramp, pushes - pushes[:, -1:]
+        start = unsettled + passing[:, 0] @ self._on_ramp
+        apart = np.hstack([start, passing.reshape(len(start), -1)]) @ self._free
+        apart = lasting + apart.reshape(len(start), *steady.shape[1:])
+        apart[:, grid.knots[-1] :] = 0
+        return ramps + jumped + apart, apart[:, 1] - pushes[:, 1] @ self._on_ramp

@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from guardband.control.plan.feed_forward import FeedForward, keen_design
+from guardband.control.plan.feed_forward import FeedForward
 from guardband.control.signals.outlook import Asked
 from guardband.design.linearisation import Linearisation
 from guardband.design.offline import Design
-from guardband.design.policy_iteration import Lqr
 from guardband.design.steady import Target
 from guardband.model import Array
 from guardband.model.linear import extended, times
-from guardband.model.problem import Cost, SetPoints
+from guardband.model.problem import SetPoints
 
 
 class Objective:
@@ -30,12 +29,9 @@ class Objective:
         self._at_rest = model.transition[:, : model.n + 2 * model.m]
         self._moving = bool(setpoints.values.places or model.stated.disturbances)
         self._before = np.maximum(np.array(grid.knots) - 1, 0)
-        self._feed_forward = None
-        if setpoints.values.places:
-            self._keen: tuple[Cost, Lqr] = (
-                like._keen if like else keen_design(design, linearisation, setpoints, target)
-            )
-            self._feed_forward = FeedForward(design, linearisation, *self._keen)
+        self._feed_forward: FeedForward | None = like._feed_forward if like else None
+        if setpoints.values.places and not like:
+            self._feed_forward = FeedForward(design, linearisation, setpoints, target)
 
     def free_path(
         self, start: Array, unsettled: Array, theta: Array, push: Array, last: Array, asked: Asked
@@ -54,18 +50,13 @@ class Objective:
             z = extended(moves, asked.disturbances[:, self._before])
             missed = self._design.parameters.expand(z, theta[:, None])[0] - moves @ self._at_rest.T
             reference = grid.between_knots @ self._target.at(asked.setpoints, missed)
+        if self._feed_forward:
+            reference, unsettled = self._feed_forward.path(reference, unsettled, theta, asked)
         if self._moving or self._linearisation.driven.ndim > 2:
             reference = np.broadcast_to(reference, (len(push), len(grid.times), start.shape[1]))
             passing = (push + self._unexplained(reference)).reshape(len(push), -1)
         else:
             passing = (push - last[:, None]).reshape(len(push), -1)
-        if self._feed_forward:
-            # No plant can follow a jump, so Q and R alone say how to take one.
-            jumps = asked.setpoints - asked.ramps
-            jumped = grid.between_knots @ (jumps - jumps[:, :1]) @ self._target.from_values
-            of_jumps = self._unexplained(jumped).reshape(len(jumped), -1)
-            ahead, unsettled = self._feed_forward.path(unsettled, passing - of_jumps)
-            reference, passing = reference + ahead, np.broadcast_to(of_jumps, passing.shape)
         departure = np.concatenate([start - reference[:, 0], passing], axis=1) @ self._free
         return reference + departure.reshape(len(push), len(grid.times), -1), unsettled
 
