@@ -107,7 +107,7 @@ def test_a_failing_log_and_missed_ticks_are_not_all_well(scene):
 
 def test_with_a_dead_sensor_the_laws_guesses_are_neither_shown_nor_judged(scene):
     scene.steps(10, reading=[math.nan])
-    scene.pretend(margins=[-9.0], branch=3, y=[None])
+    scene.pretend(margins=[-9.0], branch=3, y=[None], fault=True)
     summary, card = scene.live.summary(), scene.cards()["temperature"]
     assert scene.top() == [(RED, "A sensor is dead")]
     assert (card.value, card.notes[0].endswith("°C, at 9.0 s")) == ("not known", True)
@@ -117,6 +117,9 @@ def test_with_a_dead_sensor_the_laws_guesses_are_neither_shown_nor_judged(scene)
     assert ("guardband_margin", "too_hot") not in metrics
     assert metrics["guardband_excursion", "too_hot"] == 0
     assert alarms(summary) == ["A sensor was dead, and the safe input was sent for 9 s"]
+    # A law that fails with its sensors alive still answers for the step.
+    scene.pretend(margins=[-9.0], branch=3)
+    assert scene.live.summary().limits.results()[0].violations == 1
 
 
 def test_a_plant_that_keeps_its_link_but_sends_nothing_is_lost_and_then_the_daemon_silent(scene):

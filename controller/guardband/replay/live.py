@@ -170,5 +170,6 @@ class Live:
 
 
 def _depths(step: Step) -> dict[int, float]:
-    margins = step.margins if step.margins and step.branch != Branch.SAFE else []
+    blind = step.branch == Branch.SAFE and step.fault
+    margins = step.margins if step.margins and not blind else []
     return {limit: -x for limit, x in enumerate(margins) if x is not None and x < 0}

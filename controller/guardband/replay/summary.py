@@ -60,7 +60,7 @@ class Summary:
         self.header, self.scenario = header, scenario
         self.limits = run_limits(scenario, header)
         self.outages = Outages(scenario.period_s)
-        self.steps = self.driven = self.dropped = 0
+        self.steps = self.driven = self.blind = self.dropped = 0
         # The first and last step, and how long after that a sample was waited for.
         self.start_s = self.end_s = self.waited_until_s = 0.0
         self.last: Step | None = None
@@ -131,7 +131,9 @@ class Summary:
         if block.records:
             steps = as_arrays(block, self.header.limit_names, self.header.parameter_names)
             # With no reading the law's estimate is a guess. A policy's budget is still counted.
-            blind = (steps.branch == Branch.SAFE) & (self.scenario.control.law != "policy")
+            blind = (steps.branch == Branch.SAFE) & steps.fault
+            self.blind += int(blind.sum())
+            blind &= self.scenario.control.law != "policy"
             for name in ("estimate", "margins", "psi", "backoff", *BACKOFF_CAUSES):
                 getattr(steps, name)[blind] = np.nan
             self.last = block.records[-1]

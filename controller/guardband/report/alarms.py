@@ -32,6 +32,6 @@ def alarms(summary: Summary) -> list[str]:
         length, start = span(outages.seconds), moment(outages.first_s, summary.scenario)
         found.append(f"The plant was lost for {length}{times}, from {start}")
     # A sensor may take a moment to give its first reading.
-    if (blind_s := summary.flags["safe"] * scenario.period_s) > scenario.sensor_timeout_s:
+    if (blind_s := summary.blind * scenario.period_s) > scenario.sensor_timeout_s:
         found.append(f"A sensor was dead, and the safe input was sent for {span(blind_s)}")
     return found

@@ -172,7 +172,9 @@ def warnings(summary: Summary) -> list[str]:
     found = gaps(summary)
     if gave_way := summary.flags["infeasible"]:
         found.append(f"At {count(gave_way, 'step')} no input could hold every risk.")
-    if blind := summary.flags["safe"]:
+    if failed := summary.flags["safe"] - summary.blind:
+        found.append(f"The law had no command at {count(failed, 'step')}, and sent the safe input.")
+    if blind := summary.blind:
         found.append(f"For want of a reading, {count(blind, 'step')} took the safe input.")
     if summary.header.purpose == "resimulation":
         found.append("This is a re-simulation, not a record of what a plant did.")
