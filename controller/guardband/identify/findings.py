@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from guardband.identify.excitation import input_warnings
+from guardband.identify.residuals import Checks
 from guardband.identify.response import Response
 from guardband.identify.result import Identified, Output
 
@@ -17,7 +18,7 @@ _POOR_FIT, _EXACT_FIT = 0.5, 2e-3
 def warnings(found: Identified) -> list[str]:
     """Reasons to doubt the model."""
     texts = list(input_warnings(found.recording))
-    for index, name in enumerate(found.recording.inputs):
+    for index, name in enumerate(found.recording.drives):
         if not found.gain[:, index].any():
             texts.append(f"{name} has no effect that stands out from the noise; its gains are 0.")
     if found.joint:
@@ -58,8 +59,13 @@ def _doubts(found: Identified, output: Output) -> Iterator[str]:
     share = output.fit_rms / spread
     if not found.joint:
         yield from _free_run_doubts(found, response, share)
+    yield from residual_doubts(checks, share, "this linear model")
+
+
+def residual_doubts(checks: Checks, share: float, model: str) -> Iterator[str]:
+    """`share` is the error over the output's spread."""
     if share > _EXACT_FIT and not checks.independent:
-        yield "the errors follow the inputs' moves, so the plant is not quite this linear model."
+        yield f"the errors follow the inputs' moves, so the plant is not quite {model}."
     if share > _EXACT_FIT and not checks.white:
         yield "the prediction errors are not white, so the noise is described only roughly."
 
@@ -67,10 +73,11 @@ def _doubts(found: Identified, output: Output) -> Iterator[str]:
 def _free_run_doubts(found: Identified, response: Response, missed: float) -> Iterator[str]:
     for index in response.acting:
         if (share := 2 * response.gain_error[index] / abs(response.gain[index])) > _UNSURE_GAIN:
+            commanded = index < len(found.recording.inputs)
             yield (
                 f"the data excite the plant too little to fix the gain from "
-                f"{found.recording.inputs[index]} to better than ±{share:.0%}. "
-                "Use larger steps, held for longer."
+                f"{found.recording.drives[index]} to better than ±{share:.0%}. "
+                + ("Use larger steps, held for longer." if commanded else "Record for longer.")
             )
     length_s, slowest_s = found.grid.rows * found.grid.period_s, response.time_constants_s[:1]
     if response.integrators:
