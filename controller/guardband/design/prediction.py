@@ -95,10 +95,9 @@ def predict(
     # A push that is known beforehand is met by the corrections that cost least.
     free[:, :, size:] -= forced @ coupling[:, size:]
 
-    knots = grid.knots[1:]
-    drift = (np.eye(size) - free[knots][:, :, :size])[:, n:] @ rest[:, -m:]
-    to_rest = np.linalg.solve(np.concatenate(forced[knots][:, n:, :-m]), np.concatenate(drift))
-    return Prediction(free, forced, np.vstack([to_rest, np.eye(m)]))
+    # The same feedback, on the distance from that steady state.
+    to_rest = [-np.linalg.solve(scaled, slope @ rest[:, -m:]) for slope, scaled in policies]
+    return Prediction(free, forced, np.vstack([*to_rest, np.eye(m)]))
 
 
 def _ramps(driven: Array, cost: Cost, longest: int) -> tuple[dict[int, Array], dict[int, Array]]:

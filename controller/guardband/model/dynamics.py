@@ -120,7 +120,7 @@ class _Step:
 
         for method, count in METHODS:
             (after, coarse), fine = tried(method, count), tried(method, 2 * count)[1]
-            # The far end of a chain of lags barely moves in the first step, but does in a later one.
+            # The far end of a chain of lags barely moves in the first step, but does later.
             moves = accumulate(
                 [self._model.A.T] * n, np.matmul, initial=fine[:, :, 0] - probes[:, :n]
             )
