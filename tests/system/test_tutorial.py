@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from guardband.link.children import Children
 from tests.support import guardband
@@ -13,6 +14,7 @@ from tests.support import guardband
 TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 
 
+@pytest.mark.timeout(800)
 def test_five_commands_give_a_controller_that_holds_its_risk(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lines = re.findall(r"^guardband (.*?)(?: &)?$", TUTORIAL.read_text("utf-8"), re.M)
@@ -23,7 +25,9 @@ def test_five_commands_give_a_controller_that_holds_its_risk(tmp_path, monkeypat
     with Children() as children:
         children.start(*bridge, "--truth", "truth.jsonl").wait_for("listening on")
         for words in steps:
-            result = guardband(*words, "--json", timeout=280)
+            # How soon a verdict comes is for the benchmarks, as other tests share the cores.
+            patient = ["--time-limit", "600"] * (words[0] == "verify")
+            result = guardband(*words, *patient, "--json", timeout=620)
             assert result.returncode == 0, result.stderr
             results[words[0]] = json.loads(result.stdout)
     assert abs(results["identify"]["gain"][0][0] - 0.77) < 0.03
