@@ -46,7 +46,7 @@ def test_init_writes_an_example_that_runs_and_never_overwrites(tmp_path):
 @pytest.mark.parametrize("name", examples())
 def test_each_example_with_a_model_designs(name):
     scenario = load_scenario(examples()[name])
-    if scenario.model.A is None and scenario.control.law != "policy":
+    if not (scenario.model.A or scenario.model.equations) and scenario.control.law != "policy":
         assert name.endswith("rig")
         return
     reading = [0.0] * len(scenario.outputs)

@@ -52,8 +52,8 @@ def test_an_unstable_plant_over_a_long_horizon():
 @pytest.mark.parametrize("A", [0.9, 1.0, 1.5])
 def test_nan_after_infeasibility(A):
     controller = scalar(A, 1, noise=1e-4, input={"u1": within(2)}, constraint=[limit("x1", max=1)])
-    for _ in range(2):
-        far = controller.step([100])
+    for x in (100, A * 100 - 2):
+        far = controller.step([x])
         assert (far.u[0], far.saturated, far.branch) == (-2, True, Branch.INFEASIBLE)
     broken = controller.step([np.nan])
     assert broken.fault

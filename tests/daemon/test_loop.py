@@ -69,8 +69,8 @@ def test_an_absurd_applied_input_or_a_failed_step_does_not_end_the_run(
 ):
     step = Controller.step
 
-    def fails_after_a_gap(self, y, applied, missed=0, age=None):
-        decision = step(self, y, applied, missed=missed, age=age)
+    def fails_after_a_gap(self, y, applied, missed=0, **more):
+        decision = step(self, y, applied, missed=missed, **more)
         if missed:
             raise np.linalg.LinAlgError("not positive definite")
         return decision

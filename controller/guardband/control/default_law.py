@@ -67,6 +67,10 @@ class DefaultLaw:
             self._start_afresh(state, sensed.anchor)
         if sensed.alarm:
             memory.plan.recovering |= sensed.alarm.jump | sensed.alarm.change
+            if not design.parameters.curved:
+                # The margins are first taken along the last plan, which is now of another place.
+                held = np.hstack([x, inputs[:, -1]])
+                memory.solution.path[sensed.alarm.jump] = held[sensed.alarm.jump, None]
         self._feedback.watch_for_quantiser(memory.adaptation, sensed)
 
     def _start_afresh(self, state: State, runs: Flags) -> None:
