@@ -86,6 +86,18 @@ def test_a_moving_target_that_reaches_through_a_limit_is_followed_up_to_it():
     assert found.x[40:, :, 0].max(0).mean() > 1.65
 
 
+def test_a_ramp_that_needs_more_than_the_input_has_is_begun_early_whatever_r_is():
+    def error(R):
+        lags = {"A": [[-0.2, 0.2], [0, -0.2]], "B": [[0], [0.2]], "uncertainty": 0}
+        ramp = {"target": {"points": [[0, 0], [4, 0], [9, 1]]}}
+        tables = {"input": {"force": {"min": 0, "max": 3}}, "initial": {"mean": [0, 0]}}
+        lags["noise_covariance"] = [1e-10, 1e-10]
+        stated = scenario(CART, model=lags, signal=ramp, cost={"Q": [1, 0], "R": R}, **tables)
+        return run(stated, 100, 1).rms()
+
+    assert error(1e-2) < 1.2 * error(1e-3)
+
+
 def test_a_jump_of_the_set_point_is_seen_coming_and_taken_as_q_and_r_say():
     step = {"target": {"points": [[3, 0], [3, 1]]}}
     found = run(scenario(CART, signal=step, initial={"mean": [0, 0]}), 80, 1)

@@ -67,7 +67,7 @@ def test_the_mcap_library_reads_a_log_with_and_without_seeking(tmp_path):
     path = make_log(tmp_path / "a.mcap", 50)
     for reader in (make_reader, NonSeekingReader):
         with path.open("rb") as file:
-            found = list(reader(file, validate_crcs=True).iter_messages())
+            found = list(reader(file, validate_crcs=True).iter_messages(log_time_order=False))
         topics = [channel.topic for _, channel, _ in found if channel.topic != "/event"]
         assert topics == ["/header", "/checkpoint", *["/step"] * 50, "/end"]
     header = json.loads(found[0][2].data)
