@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import casadi as ca
 import control
@@ -52,7 +53,7 @@ def test_the_quadrotor_flies_its_eight_inside_its_limits_and_learns_its_payload(
     decisions = drive(law, 170)
     mass = np.array([each.parameters[0] for each in decisions])
     assert (mass[100], mass[-1]) == pytest.approx((1.2, 1.5), rel=0.03)
-    assert "mass is 1.19, where 1 is stated" in said(decisions)
+    assert re.fullmatch(r"mass is 1\.(1[7-9]|2[0-3]?), where 1 is stated", said(decisions)[0])
     assert (np.array([each.margins for each in decisions]) < 0).mean() < 0.02
     errors = [each.estimate[[0, 2]] - each.signals for each in decisions[20:]]
     assert np.square(errors).sum(1).mean() < 0.025

@@ -107,7 +107,7 @@ def test_random_text_gives_a_model_or_a_clear_error_and_nothing_else():
     [
         ({"setpoint": {"room": "wanted"}}, r'setpoint\.room: unknown signal "wanted"'),
         ({"signal": {"room": {"points": [[0, 1]]}}}, "is taken"),
-        ({"signal": {"a b": {"points": [[0, 1]]}}}, "letters, digits"),
+        ({"parameter": {"a b": 1}}, "letters, digits"),
         ({"signal": {"a": {}}}, "expected one of points"),
         ({"signal": {"a": {"points": [[0, 1]], "formula": "t"}}}, "got points and formula"),
         ({"signal": {"a": {"points": [[5, 1], [4, 1]]}}}, "got 4 after 5"),
