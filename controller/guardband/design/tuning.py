@@ -102,7 +102,7 @@ class Tuning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # themselves with the first gain, at a place that leaves the second. They are built on a lattice
     # of factors, this far apart.
     most_mismatch: float = 0.35
-    left_mismatch: float = 0.22
+    left_mismatch: float = 0.175
     lattice_step: float = 1.08
     # The plan is solved again, this often at most, while its regressors move by over this share.
     most_passes: int = 4
