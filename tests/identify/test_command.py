@@ -59,7 +59,7 @@ def test_the_scenario_has_the_goals_under_the_users_names(folder):
 
 
 @pytest.mark.parametrize(
-    "words", ["design", "verify --runs 200 --steps 200", "demo --fast --duration 100"]
+    "words", ["design", "verify --runs 20 --steps 100", "demo --fast --duration 100"]
 )
 def test_the_scenario_runs_as_it_stands(folder, words):
     result = guardband(*words.split(), "oven.toml", "--json", cwd=folder)

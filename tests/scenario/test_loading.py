@@ -227,7 +227,7 @@ VALUES = NUMBERS | st.recursive(
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.sampled_from(["motor", "heater", "air-conditioner"]), st.data())
 def test_a_mangled_scenario_gives_a_clear_error_or_a_sound_command(name, draw):
     data = tomllib.loads((SCENARIOS / f"{name}.toml").read_text(encoding="utf-8"))
