@@ -50,4 +50,7 @@ def test_each_example_with_a_model_designs(name):
         assert name.endswith("rig")
         return
     reading = [0.0] * len(scenario.outputs)
-    assert np.isfinite(build_controller(scenario).step(reading).u).all()
+    controller = build_controller(scenario)
+    if scenario.signal:
+        controller.set_clock(None)
+    assert np.isfinite(controller.step(reading).u).all()

@@ -118,9 +118,12 @@ def test_only_a_gain_may_be_of_either_sign():
 
 
 def test_a_large_fit_is_written_as_matrices_that_cover_its_least_sure_gain():
-    paths = [[([1], lags(20, 5), late) for late in (0, 40, 60)]]
-    found = fit(*Case(paths, rows=400, hold=8).record(), order=2)
-    assert written(found).model.A
+    def large(*dead_times):
+        paths = [[([1], lags(20, 5), late) for late in dead_times]] * 3
+        return fit(*Case(paths, rows=400, hold=8).record(), order=2)
+
+    assert written(large(0, 4), matrices=True).model.uncertainty == 0
+    assert written(found := large(0, 0, 0)).model.A
     unsure = replace(
         found.model, parameters=found.model.parameters | {"g": Fitted(1, 0.3, 1, True)}
     )

@@ -127,9 +127,7 @@ def test_noise_is_restated_at_another_rate(noisy_first_order):
     ],
 )
 def test_the_controller_holds_its_risk_on_the_true_plant(name):
-    case, found, steps = CASES[name], fitted(name), 700
-    # With several inputs, each run soon has matrices of its own, and a batch saves nothing.
-    runs = 20 if len(case.paths[0]) == 1 else 4
+    case, found, steps, runs = CASES[name], fitted(name), 700, 20
     setpoint = written(found).setpoint
     limit = setpoint["y0"]
     side, sign = ("max", 1) if limit > 20 else ("min", -1)

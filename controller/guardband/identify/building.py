@@ -54,6 +54,11 @@ def build_scenario(found: Identified, goals: Goals, name: str) -> tuple[Scenario
     )
     scenario = _checked(scenario)
     Controller(scenario)  # a scenario that cannot be designed is refused here, and not written
+    if share and not model.uncertainty:
+        warnings.append(
+            "The dead times differ and the model is written as matrices, so model.uncertainty is "
+            "0: the controller learns loads, but not gains or lags. Fit again if the plant changes."
+        )
     return scenario, warnings + defaults.unreachable(found, scenario)
 
 
@@ -103,9 +108,12 @@ def _model(found: Identified, period_s: float, uncertainty: float, matrices: boo
     # One share then stands for every coefficient, so it is that of the least sure gain.
     error = max((p.error / p.size for p in model.parameters.values() if p.signed), default=0)
     B, E = np.hsplit(_digits(model.B, 9), [len(recording.inputs)])
+    share = max(round(min(math.hypot(uncertainty, error), WIDEST), 2), uncertainty)
+    # It would stand for a dead time's stand-in too, which a factor on one row makes unstable.
+    stand_ins = bool(model.equations) and not model.initial_variance.all()
     return replace(
         stated,
-        uncertainty=max(round(min(math.hypot(uncertainty, error), WIDEST), 2), uncertainty),
+        uncertainty=0.0 if stand_ins else share,
         A=_digits(model.A, 9).tolist(),
         B=B.tolist(),
         offset=_digits(model.offset, 9).tolist(),
