@@ -123,7 +123,8 @@ def test_a_large_fit_is_written_as_matrices_that_cover_its_least_sure_gain():
         return fit(*Case(paths, rows=400, hold=8).record(), order=2)
 
     assert written(large(0, 4), matrices=True).model.uncertainty == 0
-    assert written(found := large(0, 0, 0)).model.A
+    found = large(0, 0, 0)
+    assert written(found).model.A
     unsure = replace(
         found.model, parameters=found.model.parameters | {"g": Fitted(1, 0.3, 1, True)}
     )
