@@ -188,11 +188,11 @@ def test_a_kiln_from_a_test_at_300_never_pushes_on_while_outside_at_1000():
     found = identify(read_recording(FILES / "kiln-at-300.csv", Columns("time", ["power"], ["T"])))
     scenario = written(found, setpoint={"T": 1000}, min={"power": 0}, max={"T": 1010, "power": 100})
     flight = fly(
-        scenario, rates, [0, 20, 20], 4000, runs=1, read=lambda x: x[2:], noise=[0, 0.02, 0]
+        scenario, rates, [0, 20, 20], 4600, runs=1, read=lambda x: x[2:], noise=[0, 0.02, 0]
     )
     reading, power = flight.x[:, 2, 0], flight.u[:, 0, 0]
     outside = np.flatnonzero(reading[:-1] > 1012) + 1
     assert flight.flagged[outside].all()
     assert len(outside) * scenario.period_s < 600
     assert (power[outside] < 59).all()
-    assert reading[[2990, -1]] == pytest.approx(1000, abs=8)
+    assert reading[[2990, -1]] == pytest.approx(1000, abs=3)
