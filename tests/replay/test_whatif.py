@@ -158,7 +158,7 @@ def test_a_nonlinear_plant_on_a_recipe_is_resimulated_by_its_equations(tmp_path)
     data = scenario_to_dict(load_scenario(EXAMPLES / "oven.toml"))
     data["initial"]["mean"], data["recipe"] = [400, 200], {"signals": ["profile"]}
     data["model"]["equations"]["element"] = "(watts * mains * power / 100 - across) / 150"
-    mains = {"mains": {"formula": "1.2 - t / 200"}}
+    mains = {"mains": {"formula": "1.2 - t / 1000"}}
     oven, other = (
         scenario_from_dict(data | {"signal": mains | {"profile": {"formula": formula}}})
         for formula in ("200 + t / 2", "200 - t / 2")
